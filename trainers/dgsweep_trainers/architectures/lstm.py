@@ -1,0 +1,77 @@
+"""A one-layer LSTM, read at the last real token or through attention."""
+
+import torch
+from torch import Tensor
+
+from dgsweep_trainers.architectures import settings
+from dgsweep_trainers.architectures.backbone import Gates
+from dgsweep_trainers.architectures.layers import Linear
+from dgsweep_trainers.architectures.recurrence import Recurrence
+from dgsweep_trainers.architectures.word_level import WordLevel, gated
+from dgsweep_trainers.architectures.word_table import Words, spread
+from dgsweep_trainers.examples import Texts
+from dgsweep_trainers.job import Job
+
+
+class LSTM(WordLevel):
+    def __init__(self, job: Job) -> None:
+        assert isinstance(job.architecture, settings.LSTM)
+        super().__init__(job)
+        self.width = hidden = job.architecture.hidden
+        self.gate_sizes = {"features": hidden}
+        self.project = Linear(self.draw, self.vector_size, 4 * hidden, bound=hidden**-0.5)
+        self.recurrent = self.draw.uniform(hidden**-0.5, hidden, 4 * hidden)
+
+    def states(self, words: Words, gates: Gates) -> Tensor:
+        """The state after each token, as [models, batch, tokens, hidden], before its gate."""
+        projected = self.project(words.vectors.to(self.runtime.compute_dtype))
+        # Products as small as one time step's gain nothing from bfloat16.
+        by_time = spread(projected.to(self.runtime.dtype), words.positions.permute(2, 0, 1))
+        recurrent = self.recurrent.to(self.runtime.dtype)
+        if gates:
+            recurrent = recurrent * gates["features"][..., None]
+        return Recurrence.apply(by_time, recurrent).permute(1, 2, 0, 3)
+
+    def encode(self, words: Words, gates: Gates) -> Tensor:
+        last = (words.lengths - 1)[..., None, None]
+        return self.states(words, gates).take_along_dim(last, dim=2).squeeze(2)
+
+    def protection(self, used: Gates) -> dict[str, Tensor]:
+        receiving = used["features"].repeat(1, 4)[:, None]
+        return {
+            "project.weight": receiving,
+            "project.bias": receiving,
+            "recurrent": torch.minimum(used["features"][..., None], receiving),
+        }
+
+
+class AttentionLSTM(LSTM):
+    """Sums the states, weighted by softmax over time of vᵀ tanh(W h + b)."""
+
+    def __init__(self, job: Job) -> None:
+        assert isinstance(job.architecture, settings.AttentionLSTM)
+        super().__init__(job)
+        units = job.architecture.attention
+        self.gate_sizes["attention"] = units
+        self.attend = Linear(self.draw, self.width, units)
+        self.query = self.draw.uniform(units**-0.5, 1, 1, units)
+
+    def encode(self, words: Words, gates: Gates) -> Tensor:
+        states = self.states(words, gates).contiguous()
+        return (self._weights(states, words, gates)[..., None] * states).sum(dim=2)
+
+    def attention(self, texts: Texts, gates: Gates) -> Tensor:
+        words = self.prepare(texts)
+        return self._weights(self.states(words, gates), words, gates)
+
+    def _weights(self, states: Tensor, words: Words, gates: Gates) -> Tensor:
+        units = gated(torch.tanh(self.attend(gated(states, gates, "features"))), gates, "attention")
+        return (units * self.query).sum(-1).masked_fill(words.padding, -torch.inf).softmax(-1)
+
+    def protection(self, used: Gates) -> dict[str, Tensor]:
+        units = used["attention"][:, None]
+        return super().protection(used) | {
+            "attend.weight": torch.minimum(used["features"][..., None], units),
+            "attend.bias": units,
+            "query": units[:, None],
+        }

@@ -1,0 +1,61 @@
+"""Settings of the architectures. The word-level defaults are the SDA paper's."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from dgsweep_trainers.settings import ArchitectureSettings
+
+Size = Annotated[int, Field(ge=1, le=8192)]
+Probability = Annotated[float, Field(ge=0, lt=1)]
+
+
+class WordLevel(ArchitectureSettings):
+    """An architecture over trainable word vectors."""
+
+    gated = True
+    # On a CPU one model already fills the cache.
+    stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 1, "cuda": 32}
+
+
+class CNN(WordLevel):
+    name = "cnn"
+    implementation = "dgsweep_trainers.architectures.cnn:CNN"
+
+    filters: Size = 100
+    min_width: int = Field(3, ge=1, le=16)
+    widths: int = Field(3, ge=1, le=8)
+    dropout: Probability = 0.5
+
+
+class LSTM(WordLevel):
+    name = "lstm"
+    implementation = "dgsweep_trainers.architectures.lstm:LSTM"
+    train_defaults: ClassVar[Mapping[str, Any]] = {"epochs": 25, "batch_size": 15}
+    # The recurrence is many small operations, whose overhead a stack shares.
+    stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 3, "cuda": 32}
+
+    hidden: Size = 100
+
+
+class AttentionLSTM(LSTM):
+    name = "alstm"
+    implementation = "dgsweep_trainers.architectures.lstm:AttentionLSTM"
+    train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 35, "lr": 0.0081}
+
+    attention: Size = 64
+
+
+class Transformer(WordLevel):
+    name = "te"
+    implementation = "dgsweep_trainers.architectures.transformer:Transformer"
+    train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 35}
+
+    layers: int = Field(2, ge=1, le=48)
+    heads: Size = 5
+    feed_forward: Size = 256
+    dropout: Probability = 0.1
+
+
+ALL: tuple[type[ArchitectureSettings], ...] = (CNN, LSTM, AttentionLSTM, Transformer)

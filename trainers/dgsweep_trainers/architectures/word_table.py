@@ -1,0 +1,139 @@
+"""Word vectors, of which only those in the stage's training text are parameters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dgsweep_trainers.examples import PAD, Texts
+from dgsweep_trainers.job import Job
+from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights, copy_rows
+
+# Rounding the number of distinct words keeps the matrix library to a few compiled shapes.
+_SHAPE_STEP = 16
+
+
+@dataclass(frozen=True)
+class Words:
+    """A batch as its distinct words, so that work on a word is done once."""
+
+    ids: np.ndarray  # [models, words], starting with PAD
+    vectors: Tensor  # [models, words, size]
+    positions: Tensor  # [models, batch, tokens], into the flattened first two axes of `vectors`
+    lengths: Tensor  # [models, batch]
+
+    @property
+    def padding(self) -> Tensor:
+        steps = torch.arange(self.positions.shape[-1], device=self.lengths.device)
+        return steps >= self.lengths[..., None]
+
+
+def spread(per_word: Tensor, positions: Tensor) -> Tensor:
+    """Copies each distinct word's row to the positions where it stands."""
+    rows = per_word.flatten(0, 1).index_select(0, positions.flatten())
+    return rows.unflatten(0, positions.shape)
+
+
+class WordTable(nn.Module):
+    """A word outside the training text gets no gradient, pull or decay, so it needs no parameter.
+
+    Such a word keeps the vector that an earlier stage left, or else its first vector.
+    """
+
+    inherited: Tensor
+    trainable: Tensor
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        assert job.vectors is not None
+        self._first, self._runtime = job.vectors, job.runtime
+        texts = [job.train.texts, *([job.unlabelled] if job.unlabelled else [])]
+        self.ids = np.unique(np.concatenate([[PAD], *(part.packed() for part in texts)]))
+        parents = [member.parent.weights if member.parent else None for member in job.members]
+        earlier = [weights[WORD_IDS].numpy() for weights in parents if weights]
+        self._inherited_ids = np.setdiff1d(np.concatenate([[PAD], *earlier]), self.ids)
+        self._slots = self._slots_of(self.ids)
+        self._inherited_slots = self._slots_of(self._inherited_ids)
+
+        self.rows = nn.Parameter(self._starting_rows(self.ids, parents))
+        self.register_buffer("inherited", self._starting_rows(self._inherited_ids, parents), False)
+        trainable = np.tile((self.ids != PAD).astype(float), (len(parents), 1))
+        self.register_buffer("trainable", job.runtime.tensor(trainable), False)
+
+    def freeze(self, member: int, word_ids: np.ndarray) -> None:
+        self.trainable[member] *= self._runtime.tensor(~np.isin(self.ids, word_ids))
+
+    def forward(self, texts: Texts) -> Words:
+        ids, positions = _distinct_words(texts.padded(), len(self._first))
+        learning = self.training and torch.is_grad_enabled()
+        tensor = self._runtime.tensor
+        return Words(
+            ids,
+            self._trainable_vectors(ids) if learning else self.read(ids),
+            tensor(positions),
+            tensor(texts.lengths.astype(np.int64)),
+        )
+
+    def read(self, ids: np.ndarray) -> Tensor:
+        """The vectors of any words, without gradient. One member may serve many rows of `ids`."""
+        members = np.broadcast_to(np.arange(len(self.rows))[:, None], ids.shape).ravel()
+        tensor = self._runtime.tensor
+        vectors = tensor(self._first[ids.ravel()])
+        for slots, rows in ((self._inherited_slots, self.inherited), (self._slots, self.rows.data)):
+            slot = slots[ids.ravel()]
+            found = np.flatnonzero(slot >= 0)
+            source = tensor(members[found] * rows.shape[1] + slot[found])
+            vectors.index_copy_(0, tensor(found), rows.flatten(0, 1).index_select(0, source))
+        return vectors.unflatten(0, ids.shape)
+
+    def portable(self, rows: Tensor) -> Weights:
+        """One member's rows with those it inherited, in order of word id."""
+        ids, order = torch.from_numpy(np.concatenate([self.ids, self._inherited_ids])).sort()
+        return {WORD_IDS: ids, WORD_ROWS: torch.cat([rows[0], self.inherited[0].cpu()])[order]}
+
+    def aligned(self, weights: Weights) -> Tensor:
+        rows = weights[WORD_ROWS]
+        zeros = rows.new_zeros(len(self.ids), rows.shape[1])
+        return copy_rows(zeros, torch.from_numpy(self.ids), weights)[None]
+
+    def _trainable_vectors(self, ids: np.ndarray) -> Tensor:
+        members = np.arange(len(ids))[:, None]
+        slots = self._runtime.tensor((members * len(self.ids) + self._slots[ids]).ravel())
+        vectors = self.rows.data.flatten(0, 1).index_select(0, slots).requires_grad_()
+
+        def add_to_table(gradient: Tensor) -> None:
+            # Autograd would make a new table-sized gradient at every step.
+            assert self.rows.grad is not None
+            allowed = self.trainable.flatten().index_select(0, slots)
+            self.rows.grad.flatten(0, 1).index_add_(0, slots, gradient * allowed[:, None])
+
+        vectors.register_hook(add_to_table)
+        return vectors.unflatten(0, ids.shape)
+
+    def _slots_of(self, ids: np.ndarray) -> np.ndarray:
+        slots = np.full(len(self._first), -1)
+        slots[ids] = np.arange(len(ids))
+        return slots
+
+    def _starting_rows(self, ids: np.ndarray, parents: list[Weights | None]) -> Tensor:
+        first = torch.from_numpy(self._first[ids]).to(self._runtime.dtype)
+        rows = first.repeat(len(parents), 1, 1)
+        for member_rows, weights in zip(rows, parents, strict=True):
+            if weights:
+                copy_rows(member_rows, torch.from_numpy(ids), weights)
+        return rows.to(self._runtime.device)
+
+
+def _distinct_words(tokens: np.ndarray, vocabulary: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each model's distinct word ids, and where each token stands among all of them."""
+    models = len(tokens)
+    offsets = np.arange(models) * vocabulary
+    tagged = np.concatenate([offsets + PAD, (tokens + offsets[:, None, None]).ravel()])
+    distinct, inverse = np.unique(tagged, return_inverse=True)
+    owners, words = np.divmod(distinct, vocabulary)
+    ranks = np.arange(len(distinct)) - inverse[:models][owners]
+    width = (int(ranks.max()) // _SHAPE_STEP + 1) * _SHAPE_STEP
+    ids = np.full((models, width), PAD)
+    ids[owners, ranks] = words
+    return ids, (owners * width + ranks)[inverse[models:]].reshape(tokens.shape)

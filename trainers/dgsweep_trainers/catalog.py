@@ -1,0 +1,13 @@
+"""Every architecture and method, by the name that sweep files use."""
+
+from dgsweep_trainers.architectures import settings as architectures
+from dgsweep_trainers.sequential import settings as sequential
+from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings
+
+# Part of every stage's key: raise it when the shared loop's numbers change.
+LOOP_VERSION = 1
+
+ARCHITECTURES: dict[str, type[ArchitectureSettings]] = {
+    kind.name: kind for kind in architectures.ALL
+}
+METHODS: dict[str, type[MethodSettings]] = {kind.name: kind for kind in sequential.ALL}

@@ -1,0 +1,64 @@
+"""Tokenised texts and their labels, as views of one flat token array."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+Rows = np.ndarray | slice
+# The word id of padding. Its vector is zero and never trains.
+PAD = 0
+
+
+@dataclass(frozen=True)
+class Texts:
+    """An array of texts, of any shape. `values` may be shared memory: never write to it."""
+
+    values: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: Rows) -> "Texts":
+        return Texts(self.values, self.starts[rows], self.lengths[rows])
+
+    def truncated(self, max_tokens: int) -> "Texts":
+        return replace(self, lengths=np.minimum(self.lengths, max_tokens))
+
+    def padded(self) -> np.ndarray:
+        """Token ids with one more axis, as long as the longest text."""
+        steps = np.arange(self.lengths.max())
+        tokens = self.values.take(self.starts[..., None] + steps, mode="clip")
+        return np.where(steps < self.lengths[..., None], tokens, PAD)
+
+    def packed(self) -> np.ndarray:
+        """The tokens of all texts, end to end."""
+        lengths = self.lengths.ravel()
+        shifts = self.starts.ravel() - (np.cumsum(lengths) - lengths)
+        return self.values[np.repeat(shifts, lengths) + np.arange(lengths.sum())]
+
+    def by_length(self, token_budget: int) -> Iterator[np.ndarray]:
+        """Splits the rows into pieces of similar length, each within the budget when padded."""
+        order = np.argsort(-self.lengths, kind="stable")
+        start = 0
+        while start < len(order):
+            size = max(1, token_budget // int(self.lengths[order[start]]))
+            yield order[start : start + size]
+            start += size
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Labelled texts. `domains` numbers the stage's own training domains from 0."""
+
+    texts: Texts
+    labels: np.ndarray
+    domains: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Rows) -> "Examples":
+        return Examples(self.texts[rows], self.labels[rows], self.domains[rows])

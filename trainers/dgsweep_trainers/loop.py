@@ -1,0 +1,117 @@
+"""The one training loop. It owns the optimisers, early stopping and the best weights."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
+from dgsweep_trainers.optimiser import Optimiser
+from dgsweep_trainers.streams import stream, stream_seed
+from dgsweep_trainers.validation import Standing, validation_scores
+
+
+class Loop:
+    def __init__(self, learner: Learner) -> None:
+        self.learner, self.job = learner, learner.job
+        settings = self.job.settings
+        self.optimisers = {
+            name: Optimiser(group, settings) for name, group in learner.groups().items()
+        }
+        self.standings = [Standing() for _ in self.job.members]
+        self.best = [parameter.detach().clone() for parameter in learner.parameters()]
+        self.epoch = self.step_in_epoch = 0
+        self.steps_per_epoch = len(learner.batches(0, 0))
+        self.total_steps = settings.epochs * self.steps_per_epoch
+        self.loss_sum = self.job.runtime.tensor(np.zeros(len(self.job.members)))
+        self._clock = time.perf_counter()
+
+    @property
+    def steps_done(self) -> int:
+        return self.epoch * self.steps_per_epoch + self.step_in_epoch
+
+    def run(
+        self,
+        after_step: Callable[[], None] = lambda: None,
+        after_epoch: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Trains every member until it stops, and leaves each on its best weights."""
+        learner = self.learner
+        with learner.whole_again():
+            while self.epoch < self.job.settings.epochs:
+                self.train_epoch(after_step)
+                self._validate()
+                after_epoch()
+                self.epoch, self.step_in_epoch = self.epoch + 1, 0
+                if not self._drop_stopped_members():
+                    break
+        for parameter, best in zip(learner.parameters(), self.best, strict=True):
+            parameter.data, parameter.grad = best, None
+
+    def train_epoch(self, after_step: Callable[[], None] = lambda: None) -> None:
+        learner, job = self.learner, self.job
+        learner.train()
+        seeds = [job.members[member].seed for member in learner.members]
+        batches = {seed: learner.batches(seed, self.epoch) for seed in set(seeds)}
+        noise = [stream_seed(seed, "dropout", job.domains, self.epoch) for seed in seeds]
+        for step in range(self.step_in_epoch, self.steps_per_epoch):
+            # Seeding every step afresh lets training resume at any step with no generator state.
+            job.runtime.seed_default_generator(noise[0] + step)
+            learner.backbone.reseed([seed + step for seed in noise])
+            learner.step(job.train[np.stack([batches[seed][step] for seed in seeds])], self)
+            self.step_in_epoch = step + 1
+            after_step()
+
+    def update(self, loss: Tensor, group: str = "model") -> None:
+        optimiser, members = self.optimisers[group], self.learner.members
+        with torch.no_grad():
+            self.learner.start_gradients(optimiser.parameters, optimiser.gradients)
+        loss.sum().backward()
+        # A method or a schedule that changes the rate trains in a stack of one.
+        optimiser.step(self.job.settings.lr * self.standings[members[0]].lr_factor, len(members))
+        if group == "model":
+            self.loss_sum += loss.detach()
+
+    def restart_optimisers(self, lr_factor: float = 1.0) -> None:
+        self.standings[0].lr_factor *= lr_factor
+        for optimiser in self.optimisers.values():
+            optimiser.restart()
+
+    def stream(self, purpose: str) -> np.random.Generator:
+        seed = self.job.members[0].seed
+        return stream(seed, purpose, self.job.domains, self.epoch, self.step_in_epoch)
+
+    def charge_time(self) -> None:
+        """Shares the time since the last call among the members still training."""
+        previous, self._clock = self._clock, time.perf_counter()
+        for member in self.learner.members:
+            self.standings[member].seconds += (self._clock - previous) / len(self.learner.members)
+
+    @torch.no_grad()
+    def _validate(self) -> None:
+        learner, validation = self.learner, self.job.validation
+        learner.eval()
+        learner.before_evaluation()
+        outputs = learner.evaluate(learner.validation_outputs, validation.texts)[MAIN_OUTPUT]
+        train_losses = (self.loss_sum / self.steps_per_epoch).tolist()
+        self.loss_sum.zero_()
+        for position, member in enumerate(learner.members):
+            scores = validation_scores(outputs[position], validation)
+            if self.standings[member].observe(train_losses[position], scores, self.job.settings):
+                for parameter, best in zip(learner.parameters(), self.best, strict=True):
+                    current = parameter.view(len(learner.members), -1)[position]
+                    best.view(len(self.standings), -1)[member] = current
+        self.charge_time()
+
+    def _drop_stopped_members(self) -> bool:
+        """Says whether any member is left."""
+        members = self.learner.members
+        going = [at for at, member in enumerate(members) if not self.standings[member].stopped]
+        if 0 < len(going) < len(members):
+            self.learner.keep(going)
+            self.loss_sum = self.loss_sum[going]
+            for optimiser in self.optimisers.values():
+                optimiser.keep(going)
+        return bool(going)

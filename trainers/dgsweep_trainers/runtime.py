@@ -1,0 +1,68 @@
+"""The device and the precision that a stack trains with."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    # Weights, losses and optimisers use `dtype`; the backbone's products use `compute_dtype`.
+    dtype: torch.dtype = torch.float32
+    compute_dtype: torch.dtype = torch.float32
+
+    @classmethod
+    def choose(cls, device: torch.device, precision: str) -> "Runtime":
+        if precision == "auto":
+            precision = "bfloat16" if _has_bfloat16(device) else "float32"
+        compute_dtype = getattr(torch, precision)
+        return cls(device, torch.promote_types(compute_dtype, torch.float32), compute_dtype)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """Moves an array to the device, as `dtype` if it holds real numbers."""
+        dtype = self.dtype if array.dtype.kind == "f" else None
+        return torch.from_numpy(array).to(self.device, dtype, non_blocking=True)
+
+    def seed_default_generator(self, seed: int) -> None:
+        # torch.manual_seed visits every kind of device, which is too slow to do at each step.
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        else:
+            torch.default_generator.manual_seed(seed)
+
+    def describe(self) -> dict[str, str]:
+        on_gpu = self.device.type == "cuda"
+        return {
+            "device": torch.cuda.get_device_name(self.device) if on_gpu else self.device.type,
+            "precision": str(self.compute_dtype).removeprefix("torch."),
+            "torch": torch.__version__,
+        }
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def tune_process(threads: int) -> None:
+    """Prepares a process that will do nothing but train."""
+    torch.set_num_threads(threads)
+    # Adam's moments for rare words decay into denormals, which are slow on most CPUs.
+    torch.set_flush_denormal(True)
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise glibc returns each large temporary to the kernel, and faults it in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()

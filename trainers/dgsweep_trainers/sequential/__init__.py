@@ -1,0 +1,1 @@
+"""Methods that meet their source domains one after another, and their controls."""

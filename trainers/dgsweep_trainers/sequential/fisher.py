@@ -1,0 +1,79 @@
+"""The diagonal of the empirical Fisher information, for one member of a stack."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.func import functional_call
+
+from dgsweep_trainers.architectures.word_level import WordLevel
+from dgsweep_trainers.examples import PAD, Examples
+from dgsweep_trainers.learner import Learner
+from dgsweep_trainers.streams import stream_seed
+from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights
+
+# The batch size of the HAT authors' EWC, whose estimate `per-batch` reproduces.
+_REFERENCE_BATCH = 20
+# How many gradients are held at once: a CPU wants them in its cache, a GPU wants few launches.
+_GRADIENTS_AT_ONCE = {"cpu": 8, "cuda": 128}
+
+
+def fisher_information(learner: Learner, examples: Examples, per_batch: bool = False) -> Weights:
+    """The mean squared gradient of the data loss: per example without dropout, by default.
+
+    `per_batch` squares the mean gradient of unshuffled batches instead, with dropout on.
+    """
+    size = _REFERENCE_BATCH if per_batch else 1
+    groups = np.split(np.arange(len(examples)), range(size, len(examples), size))
+    learner.eval()
+    learner.backbone.train(per_batch)
+    with torch.enable_grad():
+        sums = _on_the_model_axis(learner, examples, groups)
+    return {
+        name: value if name == WORD_IDS else value.cpu() / len(groups)
+        for name, value in sums.items()
+    }
+
+
+def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.ndarray]) -> Weights:
+    """Gives each group a view of the weights of its own, so one backward pass serves many."""
+    backbone, runtime = learner.backbone, learner.job.runtime
+    assert isinstance(backbone, WordLevel)
+    weights = {name: p.detach() for name, p in learner.named_parameters() if name != WORD_ROWS}
+    sums = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+    word_ids = np.union1d(examples.texts.packed(), [PAD])
+    word_sums = runtime.tensor(np.zeros((len(word_ids), backbone.vector_size)))
+    for rows in _equal_sized(groups, _GRADIENTS_AT_ONCE.get(runtime.device.type, 1)):
+        batch = examples[rows]
+        if backbone.training:
+            backbone.reseed([_dropout_seed(learner, group) for group in rows])
+        with torch.no_grad():
+            words = backbone.prepare(batch.texts)
+        vectors = words.vectors.requires_grad_()
+        views = {
+            name: weight.expand(len(rows), *weight.shape[1:]).requires_grad_()
+            for name, weight in weights.items()
+        }
+        logits = functional_call(learner, views, replace(words, vectors=vectors))
+        loss = learner.cross_entropy(logits, batch).sum()
+        of_words, *of_weights = torch.autograd.grad(loss, [vectors, *views.values()])
+        for total, gradients in zip(sums.values(), of_weights, strict=True):
+            total += gradients.square().sum(dim=0)
+        slots = runtime.tensor(np.searchsorted(word_ids, words.ids.ravel()))
+        word_sums.index_add_(0, slots, of_words.flatten(0, 1).square())
+    word_sums[0] = 0  # padding
+    return sums | {WORD_IDS: torch.from_numpy(word_ids), WORD_ROWS: word_sums}
+
+
+def _dropout_seed(learner: Learner, group: np.ndarray) -> int:
+    return stream_seed(learner.job.members[learner.members[0]].seed, "fisher", int(group[0]))
+
+
+def _equal_sized(groups: list[np.ndarray], limit: int) -> Iterator[np.ndarray]:
+    """Stacks the groups, of which only the last may be short, `limit` at a time."""
+    full = len(groups) - (len(groups[-1]) < len(groups[0]))
+    for start in range(0, full, limit):
+        yield np.stack(groups[start : min(start + limit, full)])
+    if full < len(groups):
+        yield groups[-1][None]

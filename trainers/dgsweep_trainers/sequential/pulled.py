@@ -1,0 +1,111 @@
+"""Init, EWC and IMM: one quadratic pull towards the inherited weights, at different stiffness."""
+
+import torch
+from torch import Tensor
+
+from dgsweep_trainers.job import Job, Member
+from dgsweep_trainers.learner import Learner
+from dgsweep_trainers.sequential.fisher import fisher_information
+from dgsweep_trainers.sequential.settings import EWC, IMMMean, IMMMode
+from dgsweep_trainers.weights import WORD_IDS, Weights, add, prefixed, section
+
+# Added to each domain's Fisher in IMM-Mode, so that weights without any take the plain mean.
+_FISHER_FLOOR = 1e-12
+
+
+class Pulled(Learner):
+    """Minimises CE + ½ Σ stiffness · (θ − anchor)², and then merges the models for IMM.
+
+    The penalty is never computed: its gradient is written straight into the gradient buffers.
+    """
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._names = {parameter: name for name, parameter in self.named_parameters()}
+        # By member: the Fisher summed over earlier domains, where the method has a use for it.
+        self._fisher_sums: list[Weights] = [{} for _ in job.members]
+        self._pulled = any(m.parent and _strength(m) is not None for m in job.members)
+        if not self._pulled:
+            return
+        self._sum_earlier_fishers()
+        for index, (parameter, name) in enumerate(self._names.items()):
+            parts = [self._stiffness(member, name, parameter) for member in self.members]
+            stiffness = torch.cat(torch.broadcast_tensors(*parts))
+            self.register_buffer(f"anchor{index}", parameter.detach().clone(), False)
+            self.register_buffer(f"stiffness{index}", stiffness, False)
+
+    def start_gradients(self, parameters: list[Tensor], gradients: list[Tensor]) -> None:
+        if not self._pulled:
+            super().start_gradients(parameters, gradients)
+            return
+        pulls = self._pulls()
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            anchor, stiffness = pulls[parameter]
+            torch.sub(parameter, anchor, out=gradient).mul_(stiffness)
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        index = self.members[0]
+        member = self.job.members[index]
+        if not member.parent or not isinstance(member.method, IMMMean | IMMMode):
+            return
+        earlier, before = member.parent.stages, self._fisher_sums[index]
+        fisher = fisher_information(self, self.job.train) if before else {}
+        for parameter, (anchor, _) in self._pulls().items():
+            share: Tensor | float = earlier / (earlier + 1)
+            if fisher:
+                name = self._names[parameter]
+                old = self.backbone.aligned(before, name) + earlier * _FISHER_FLOOR
+                new = self.backbone.aligned(fisher, name) + _FISHER_FLOOR
+                share = (old / (old + new)).to(parameter)
+            parameter.lerp_(anchor, share)
+        self._fisher_sums[index] = add(fisher, before)
+
+    def export(self) -> Weights:
+        index = self.members[0]
+        method = self.job.members[index].method
+        forgets = isinstance(method, EWC) and method.memory == "last"
+        return super().export() | ({} if forgets else prefixed("fisher", self._fisher_sums[index]))
+
+    def _pulls(self) -> dict[Tensor, tuple[Tensor, Tensor]]:
+        buffers = list(self.buffers(recurse=False))
+        return dict(zip(self._names, zip(buffers[::2], buffers[1::2], strict=True), strict=True))
+
+    def _sum_earlier_fishers(self) -> None:
+        computed: dict[tuple[int, bool], Weights] = {}
+        for index, member in enumerate(self.job.members):
+            method, parent = member.method, member.parent
+            if not parent or not isinstance(method, EWC | IMMMode):
+                continue
+            carried = section("fisher", parent.weights)
+            if isinstance(method, IMMMode) and carried:
+                # IMM-Mode's sum already covers the parent's domain, measured before its merge.
+                self._fisher_sums[index] = carried
+                continue
+            per_batch = isinstance(method, EWC) and method.fisher == "per-batch"
+            if (id(parent), per_batch) not in computed:
+                with self.only(index):
+                    fisher = fisher_information(self, parent.train, per_batch)
+                computed[id(parent), per_batch] = fisher
+            fisher = computed[id(parent), per_batch]
+            self._fisher_sums[index] = add(fisher, carried)
+            self.diagnostics[index]["mean_fisher"] = _mean(fisher)
+
+    def _stiffness(self, index: int, name: str, parameter: Tensor) -> Tensor:
+        member = self.job.members[index]
+        strength = _strength(member) or 0.0
+        if not (member.parent and isinstance(member.method, EWC)):
+            return parameter.new_full([1] * parameter.dim(), strength)
+        if member.method.memory == "mean":
+            strength /= member.parent.stages
+        return (strength * self.backbone.aligned(self._fisher_sums[index], name)).to(parameter)
+
+
+def _strength(member: Member) -> float | None:
+    method = member.method
+    return method.strength if isinstance(method, EWC | IMMMean | IMMMode) else None
+
+
+def _mean(fisher: Weights) -> float:
+    values = [value for name, value in fisher.items() if name != WORD_IDS]
+    return sum(float(value.sum()) for value in values) / sum(value.numel() for value in values)

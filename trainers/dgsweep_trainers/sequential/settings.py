@@ -1,0 +1,93 @@
+"""Settings of the SDA paper's methods."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from dgsweep_trainers.settings import MethodSettings, Range
+
+Space = Mapping[str, Range | tuple[Any, ...]]
+
+
+class Init(MethodSettings):
+    """Carries the weights from domain to domain, with no penalty."""
+
+    name = "init"
+    implementation = "dgsweep_trainers.sequential.pulled:Pulled"
+    course = "sequential"
+    stackable = True
+
+    def at_stage(self, position: int) -> MethodSettings:
+        # With nothing yet to remember, every method of this family is plain training.
+        return Init() if position == 1 else self
+
+
+class Single(Init):
+    """Trains on one source."""
+
+    name = "single"
+    course = "each"
+
+
+class LastOnly(Init):
+    """Trains fresh weights on an ordering's last domain: does the rest of the chain matter?"""
+
+    name = "last-only"
+    course = "last"
+
+
+class Combined(Init):
+    """Trains once on the pooled sources."""
+
+    name = "combined"
+    course = "pooled"
+
+
+class EWC(Init):
+    """Pulls each weight to its last value, by its Fisher information (Kirkpatrick et al., 2017)."""
+
+    name = "ewc"
+    search_space: ClassVar[Space] = {"strength": Range(1, 1e5)}
+
+    strength: float = Field(250.0, ge=0)
+    fisher: Literal["per-example", "per-batch"] = "per-example"
+    memory: Literal["last", "mean"] = "last"
+
+
+class IMMMean(Init):
+    """Averages the models of all domains so far (Lee et al., 2017)."""
+
+    name = "imm-mean"
+    search_space: ClassVar[Space] = {"strength": Range(1e-6, 1e-2)}
+
+    strength: float = Field(1e-4, ge=0)
+
+
+class IMMMode(Init):
+    """Averages the models of all domains so far, weighted by their Fisher information."""
+
+    name = "imm-mode"
+    search_space: ClassVar[Space] = {"strength": Range(1e-5, 10)}
+
+    strength: float = Field(0.01, ge=0)
+
+
+class HAT(MethodSettings):
+    """Learns which units each domain uses, and protects their weights (Serrà et al., 2018)."""
+
+    name = "hat"
+    implementation = "dgsweep_trainers.sequential.hat:HardAttention"
+    course = "sequential"
+    needs_gates = True
+    stackable = True
+    search_space: ClassVar[Space] = {"sparsity": Range(0.1, 4), "sharpness": Range(25, 800)}
+
+    sparsity: float = Field(0.75, ge=0)
+    sharpness: float = Field(400.0, ge=1)
+    mask: Literal["mean", "last", "cumulative"] = "mean"
+
+
+ALL: tuple[type[MethodSettings], ...] = (
+    Single, LastOnly, Combined, Init, EWC, IMMMean, IMMMode, HAT,
+)  # fmt: skip

@@ -1,0 +1,78 @@
+"""Base classes of all settings. They import no torch, so that planning starts at once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Access = Literal["none", "unlabelled", "labelled"]
+# How a method meets its sources: in a chain, all at once, each alone, or an ordering's last alone.
+Course = Literal["sequential", "pooled", "each", "last"]
+
+
+@dataclass(frozen=True)
+class Range:
+    """Where random search draws a setting from."""
+
+    low: float
+    high: float
+    scale: Literal["log", "linear", "integer"] = "log"
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class TrainSettings(Settings):
+    """How one stage is optimised. Architectures, methods and the sweep override these in turn."""
+
+    epochs: int = Field(30, ge=1, le=10_000)
+    batch_size: int = Field(16, ge=1, le=65_536)
+    lr: float = Field(0.001, gt=0)
+    weight_decay: float = Field(0.01, ge=0)
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    schedule: Literal["constant", "plateau"] = "constant"
+    clip: float | None = Field(None, gt=0)
+    patience: int | None = Field(10, ge=1)
+    monitor: Literal["loss", "accuracy", "macro-f1"] = "loss"
+    max_tokens: int = Field(40, ge=1, le=8192)
+    precision: Literal["auto", "bfloat16", "float32", "float64"] = "auto"
+
+
+class Component(Settings):
+    """The settings of an architecture or a method, and what a planner must know about it."""
+
+    name: ClassVar[str]
+    implementation: ClassVar[str]
+    # Part of every stage's key: raise it when a change alters the component's numbers.
+    version: ClassVar[int] = 1
+    train_defaults: ClassVar[Mapping[str, Any]] = {}
+
+    def content(self) -> dict[str, Any]:
+        """The settings that go into a stage's key."""
+        return self.model_dump()
+
+    def build(self, *arguments: Any) -> Any:
+        return resolve_name(self.implementation)(*arguments)
+
+
+class ArchitectureSettings(Component):
+    gated: ClassVar[bool] = False
+    # The most stages that one batched model may hold, by device type.
+    stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 1, "cuda": 1}
+
+
+class MethodSettings(Component):
+    course: ClassVar[Course]
+    access: ClassVar[Access] = "none"
+    needs_gates: ClassVar[bool] = False
+    stackable: ClassVar[bool] = False
+    min_sources: ClassVar[int] = 1
+    min_batch_size: ClassVar[int] = 1
+    search_space: ClassVar[Mapping[str, Range | tuple[Any, ...]]] = {}
+
+    def at_stage(self, position: int) -> "MethodSettings":
+        """The method that trains stage `position` (from 1). Equal answers share the stage."""
+        return self

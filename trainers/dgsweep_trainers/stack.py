@@ -1,0 +1,74 @@
+"""Trains a stack of stages and collects what each was asked to leave behind."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from dgsweep_trainers.examples import Texts
+from dgsweep_trainers.job import Job, Outcome, Request
+from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
+from dgsweep_trainers.loop import Loop
+
+
+def train_stack(
+    job: Job,
+    requests: Sequence[Request],
+    on_progress: Callable[[float], None] = lambda fraction: None,
+) -> list[Outcome]:
+    """Returns one outcome per member. A member that diverges fails alone."""
+    started = time.perf_counter()
+    learner: Learner = job.members[0].method.build(job)
+    loop = Loop(learner)
+    outcomes = [Outcome() for _ in job.members]
+    set_up_seconds = (time.perf_counter() - started) / len(outcomes)
+
+    def record_epoch() -> None:
+        for position, member in enumerate(learner.members):
+            is_last = loop.standings[member].stopped or loop.epoch + 1 == job.settings.epochs
+            if requests[member].epochs == "all" or (requests[member].epochs == "last" and is_last):
+                with learner.only(position):
+                    scored = _probabilities(learner, requests[member].scored)[MAIN_OUTPUT]
+                outcomes[member].probabilities[f"epoch-{loop.epoch + 1}"] = scored
+
+    loop.run(lambda: on_progress(loop.steps_done / loop.total_steps), record_epoch)
+    for member, (standing, outcome) in enumerate(zip(loop.standings, outcomes, strict=True)):
+        started = time.perf_counter()
+        outcome.curve, outcome.best_epoch = standing.curve, standing.best_epoch
+        outcome.error = standing.error
+        if outcome.error is None:
+            with learner.only(member):
+                _conclude(learner, requests[member], outcome)
+        outcome.seconds = set_up_seconds + standing.seconds + time.perf_counter() - started
+    return outcomes
+
+
+def _conclude(learner: Learner, request: Request, outcome: Outcome) -> None:
+    learner.finish()
+    learner.eval()
+    with torch.no_grad():
+        learner.before_evaluation()
+        outcome.probabilities |= _probabilities(learner, request.scored)
+        if request.attention:
+            outcome.attention = _attention(learner, request.attention)
+    if not np.isfinite(outcome.probabilities[MAIN_OUTPUT]).all():
+        outcome.error = "diverged: the predictions are not finite; try a lower train.lr"
+    if request.features:
+        features = learner.evaluate(learner.representations, request.features)
+        outcome.features = {name: values[0] for name, values in features.items()}
+    if request.weights:
+        outcome.weights = learner.export()
+    outcome.diagnostics = learner.diagnostics[learner.members[0]]
+
+
+def _probabilities(learner: Learner, texts: Texts) -> dict[str, np.ndarray]:
+    outputs = learner.evaluate(learner.outputs, texts)
+    return {name: np.exp(values[0]) for name, values in outputs.items()}
+
+
+def _attention(learner: Learner, texts: Texts) -> list[list[float]] | None:
+    weights = learner.attention(texts[np.arange(len(texts))[None]])
+    if weights is None:
+        return None
+    return [row[:length] for row, length in zip(weights[0].tolist(), texts.lengths, strict=True)]

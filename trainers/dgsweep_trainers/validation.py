@@ -1,0 +1,69 @@
+"""Scores on a stage's own validation rows, and the early stopping that follows them."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dgsweep_trainers.examples import Examples
+from dgsweep_trainers.settings import TrainSettings
+
+_PLATEAU_DIVISOR = 3
+_PLATEAU_MIN_LR = 1e-4
+
+
+def validation_scores(log_probabilities: np.ndarray, examples: Examples) -> dict[str, float]:
+    """The loss over all rows, and the other scores as unweighted means over the domains."""
+    classes = log_probabilities.shape[1]
+    cells = (examples.domains * classes + examples.labels) * classes + log_probabilities.argmax(1)
+    counts = np.bincount(cells, minlength=(examples.domains.max() + 1) * classes**2)
+    confusion = counts.reshape(-1, classes, classes)
+    confusion = confusion[confusion.any(axis=(1, 2))]
+    hits = confusion.diagonal(axis1=1, axis2=2)
+    mentions = confusion.sum(1) + confusion.sum(2)
+    f1 = (2 * hits / np.maximum(mentions, 1)).sum(1) / (mentions > 0).sum(1)
+    return {
+        "loss": -float(log_probabilities[np.arange(len(examples)), examples.labels].mean()),
+        "accuracy": 100 * float((hits.sum(1) / confusion.sum(axis=(1, 2))).mean()),
+        "macro-f1": 100 * float(f1.mean()),
+    }
+
+
+@dataclass
+class Standing:
+    """One member's history. It holds plain values only, because checkpoints store it as JSON."""
+
+    curve: list[dict[str, float]] = field(default_factory=list)
+    best_epoch: int = 0
+    stale_epochs: int = 0
+    lr_factor: float = 1.0
+    seconds: float = 0.0
+    stopped: bool = False
+    error: str | None = None
+
+    def observe(self, train_loss: float, scores: dict[str, float], settings: TrainSettings) -> bool:
+        """Takes in an epoch, and says whether it is the best so far."""
+        epoch = len(self.curve) + 1
+        if not (math.isfinite(train_loss) and math.isfinite(scores["loss"])):
+            self.stopped = True
+            self.error = f"diverged: the loss is not finite in epoch {epoch}; try a lower train.lr"
+            return False
+        self.curve.append(
+            {"epoch": epoch, "train_loss": train_loss}
+            | {f"validation_{name.replace('-', '_')}": value for name, value in scores.items()}
+        )
+        if epoch == 1 or self._merit(epoch, settings) > self._merit(self.best_epoch, settings):
+            self.best_epoch, self.stale_epochs = epoch, 0
+            return True
+        self.stale_epochs += 1
+        if self.stale_epochs == settings.patience:
+            self.stopped = True
+            if settings.schedule == "plateau":
+                self.lr_factor /= _PLATEAU_DIVISOR
+                self.stale_epochs = 0
+                self.stopped = settings.lr * self.lr_factor < _PLATEAU_MIN_LR
+        return False
+
+    def _merit(self, epoch: int, settings: TrainSettings) -> float:
+        value = self.curve[epoch - 1][f"validation_{settings.monitor.replace('-', '_')}"]
+        return -value if settings.monitor == "loss" else value

@@ -1,0 +1,40 @@
+"""One model's tensors by name, outside any stack. Word rows are kept only where they were set."""
+
+import torch
+from torch import Tensor
+
+Weights = dict[str, Tensor]
+
+WORD_ROWS = "backbone.table.rows"
+WORD_IDS = "backbone.table.ids"
+
+
+def prefixed(prefix: str, weights: Weights) -> Weights:
+    return {f"{prefix}/{name}": value for name, value in weights.items()}
+
+
+def section(prefix: str, weights: Weights) -> Weights:
+    """The inverse of `prefixed`."""
+    start = f"{prefix}/"
+    return {name[len(start) :]: value for name, value in weights.items() if name.startswith(start)}
+
+
+def add(first: Weights, second: Weights) -> Weights:
+    """The sum, in which a missing word row counts as zero. `second` may be empty."""
+    if not second:
+        return first
+    total = {name: first[name] + second[name] for name in first.keys() - {WORD_ROWS, WORD_IDS}}
+    if WORD_IDS in first:
+        ids, slots = torch.cat([first[WORD_IDS], second[WORD_IDS]]).unique(return_inverse=True)
+        rows = torch.cat([first[WORD_ROWS], second[WORD_ROWS]])
+        total[WORD_IDS] = ids
+        total[WORD_ROWS] = rows.new_zeros(len(ids), rows.shape[1]).index_add_(0, slots, rows)
+    return total
+
+
+def copy_rows(into: Tensor, wanted_ids: Tensor, weights: Weights) -> Tensor:
+    """Overwrites the rows of `into`, one per sorted word id, that `weights` has a row for."""
+    ids = weights[WORD_IDS]
+    shared = torch.isin(ids, wanted_ids)
+    into[torch.searchsorted(wanted_ids, ids[shared])] = weights[WORD_ROWS][shared].to(into)
+    return into
