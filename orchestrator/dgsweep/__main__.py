@@ -1,0 +1,3 @@
+from dgsweep.cli import main
+
+main()

@@ -1,0 +1,66 @@
+"""A store opened for reading: its trials, and the records behind them."""
+
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import Literal
+
+import pyarrow as pa
+
+from dgsweep.analysis.scores import Scorer
+from dgsweep.store.manifest import Cell, Manifest, Trial
+from dgsweep.store.record import Record
+from dgsweep.store.store import Store
+
+Status = Literal["done", "failed", "pending"]
+
+
+class Study:
+    def __init__(self, store: Store, manifest: Manifest, rows: pa.Table) -> None:
+        self.store, self.manifest = store, manifest
+        self.scorer = Scorer(rows, manifest.domains, len(manifest.labels))
+        self._sound: dict[str, bool] = {}
+        self._read = lru_cache(maxsize=64)(store.read_record)
+
+    @classmethod
+    def open(cls, location: str) -> "Study":
+        store = Store(location)
+        return cls(store, *store.read_manifest())
+
+    def record(self, key: str) -> Record:
+        """Of a stage that is known to be done."""
+        record = self._read(key)
+        if record is None:
+            raise FileNotFoundError(f"the record {key} has gone from {self.store.folder}")
+        return record
+
+    def has_record(self, key: str) -> bool:
+        # The first answer stands, so that one report is consistent while a sweep is running.
+        if key not in self._sound:
+            self._sound[key] = self._read(key) is not None
+        return self._sound[key]
+
+    def status(self, trial: Trial) -> Status:
+        needed = (*trial.left_out_stages, *trial.stages[-1:])
+        if not trial.waiting and all(map(self.has_record, needed)):
+            return "done"
+        return "failed" if self.cause(trial) else "pending"
+
+    def cause(self, trial: Trial) -> str | None:
+        """Why a stage that the trial needs has failed, if one has."""
+        keys = (*trial.stages, *trial.left_out_stages)
+        return next((self._failures[key] for key in keys if key in self._failures), None)
+
+    @cached_property
+    def cells(self) -> dict[Cell, list[Trial]]:
+        return by_cell(self.manifest.trials)
+
+    @cached_property
+    def _failures(self) -> dict[str, str]:
+        return self.store.failures()
+
+
+def by_cell(trials: Iterable[Trial]) -> dict[Cell, list[Trial]]:
+    cells: dict[Cell, list[Trial]] = {}
+    for trial in trials:
+        cells.setdefault(trial.cell, []).append(trial)
+    return cells

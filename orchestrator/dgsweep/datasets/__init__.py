@@ -1,0 +1,1 @@
+"""Suites, downloads, splits, tokens and word vectors, as Arrow tables."""

@@ -1,0 +1,50 @@
+"""Texts as word ids."""
+
+import itertools
+from array import array
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+import regex
+
+from dgsweep.datasets.cache import cached_table
+from dgsweep.datasets.dataset import Dataset
+from dgsweep.hashing import digest
+
+# Part of the keys of word-level stages: raise it when `split_words` changes.
+WORDS_VERSION = 1
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+# Clitics are split off as in GloVe ("do", "n't"). Scripts without spaces go by character.
+_WORD = regex.compile(
+    rf"(?V1)[a-z]+(?=n't\b)|n't\b|(?<=\w)'(?:s|m|d|re|ve|ll)\b|[{_UNSPACED}]|[\w--[{_UNSPACED}]]+"
+)
+
+
+def split_words(text: str) -> list[str]:
+    return _WORD.findall(text.lower().replace("’", "'"))
+
+
+def word_tables(dataset: Dataset) -> tuple[pa.Table, pa.Array]:
+    """Each text's word ids, and the words in order. Word 0, the empty one, is padding."""
+    name = digest("words", WORDS_VERSION, dataset.fingerprint)
+    both = cached_table(name, lambda: _tokenise(dataset.texts))
+    tokens = both["words"].chunk(0)
+    ids = pa.LargeListArray.from_arrays(tokens.offsets, tokens.values.indices)
+    return pa.table({"tokens": ids}), tokens.values.dictionary
+
+
+def _tokenise(texts: pa.Array) -> pa.Table:
+    numbers: dict[str, int] = defaultdict(itertools.count().__next__)
+    numbers[""]
+    ids, offsets = array("i"), [0]
+    for text in texts:
+        # A text without words is one padding token, so that every text has a last token.
+        ids.extend(map(numbers.__getitem__, split_words(text.as_py()) or [""]))
+        offsets.append(len(ids))
+    # Alphabetical ids keep the sources' words in the same order whatever the target says.
+    vocabulary = sorted(numbers)
+    renumbered = np.argsort([numbers[word] for word in vocabulary]).astype(np.int32)
+    words = pa.DictionaryArray.from_arrays(renumbered[np.frombuffer(ids, np.int32)], vocabulary)
+    return pa.table({"words": pa.LargeListArray.from_arrays(offsets, words)})

@@ -1,0 +1,111 @@
+"""Joins a Ray cluster, or starts a private one that listens on loopback and contacts nothing.
+
+Ray reads some of its settings when first imported, so nothing here imports it at the top.
+"""
+
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from unittest import mock
+from urllib.parse import urlsplit
+
+from dgsweep.errors import InputError
+from dgsweep.execution.demand import Machine
+
+_DRIVER_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # The new output prints a banner even when asked for silence.
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    # The store is what a sweep resumes from, so Tune's snapshots would only cost time.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+}
+
+
+@contextlib.contextmanager
+def connected(address: str | None, say: Callable[[str], None]) -> Iterator[list[Machine]]:
+    address = _cluster_to_join(address or os.environ.get("RAY_ADDRESS"))
+    environment = dict(_DRIVER_ENVIRONMENT)
+    if address is None:
+        # Despite its name, the first puts every listener on 127.0.0.1 on Linux too.
+        environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        environment["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    say(f"Joining the Ray cluster at {address}." if address else "Starting a private Ray.")
+    with mock.patch.dict(os.environ, environment), tempfile.TemporaryDirectory() as empty:
+        import ray
+
+        try:
+            # Workers put the driver's folder first on their path, where it could shadow a package.
+            with contextlib.chdir(empty):
+                _start(address)
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            yield [
+                Machine(*(node.get(key, 0) for key in ("CPU", "GPU", "memory"))) for node in nodes
+            ]
+        finally:
+            ray.shutdown()
+
+
+def _start(address: str | None) -> None:
+    import ray
+    from ray._private.node import Node
+
+    try:
+        # Even with include_dashboard=False, the API server asks the cloud metadata addresses
+        # where it is running. Nothing here needs that server, and no setting keeps it off.
+        with mock.patch.object(Node, "start_api_server"):
+            ray.init(
+                address or "local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.CRITICAL,
+            )
+    except (ConnectionError, ray.exceptions.AuthenticationError, RuntimeError) as error:
+        if address is None:
+            raise
+        raise InputError(f"cannot join the Ray cluster at {address}: {error}") from error
+
+
+def _cluster_to_join(asked: str | None) -> str | None:
+    if asked == "local":
+        return None
+    if asked in (None, "auto"):
+        address = _started_cluster()
+        if asked and not address:
+            raise InputError("no Ray cluster is running here; `ray start --head` starts one")
+        return address
+    if "://" in asked:
+        raise InputError(
+            f"--address {asked}: give the head's HOST:PORT, from a machine of the cluster"
+        )
+    if not _answers(asked):
+        raise InputError(f"nothing answers at {asked}; expected the HOST:PORT of a Ray head")
+    return asked
+
+
+def _started_cluster() -> str | None:
+    """The cluster that this user's last `ray start` left running, if any."""
+    default = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
+    note = Path(os.environ.get("RAY_TMPDIR", default), "ray", "ray_current_cluster")
+    if not note.is_file() or note.stat().st_uid != os.getuid():
+        return None
+    address = note.read_text().strip()
+    return address if _answers(address) else None
+
+
+def _answers(address: str) -> bool:
+    """Ray itself retries a dead address for minutes."""
+    try:
+        parts = urlsplit(f"//{address}")
+        with socket.create_connection((parts.hostname, parts.port or 0), timeout=5):
+            return True
+    except (OSError, ValueError):
+        return False

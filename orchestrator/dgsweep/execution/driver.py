@@ -1,0 +1,94 @@
+"""The Tune driver: one Tune trial per stack, released when its parents are done."""
+
+import logging
+import tempfile
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.search import Searcher
+
+from dgsweep.errors import DgsweepError
+from dgsweep.execution.demand import Capacity
+from dgsweep.execution.messages import Order
+from dgsweep.execution.progress import Progress
+from dgsweep.execution.schedule import Schedule
+from dgsweep.execution.slot import Slot
+from dgsweep.execution.stage_data import Shared
+from dgsweep.store.store import Store
+from dgsweep.sweeps.stacks import Stack
+
+
+class _Releaser(Searcher):
+    def __init__(self, schedule: Schedule, capacity: Capacity, progress: Progress):
+        super().__init__()
+        self._schedule, self._capacity, self._progress = schedule, capacity, progress
+        self._running: dict[str, Stack] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        if len(self._running) >= self._capacity.slots:
+            return None
+        stack = self._schedule.take()
+        if stack is None:
+            return Searcher.FINISHED if self._schedule.over else None
+        self._running[trial_id] = stack
+        return {"order": Order(stack, self._capacity.demand(stack))}
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        if "fraction" in result:
+            self._progress.advance(self._running[trial_id], result["fraction"], result["seconds"])
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        stack = self._running.pop(trial_id)
+        if error or not result:
+            self._schedule.lose(stack, "Ray lost its actor")
+        elif "lost" in result:
+            self._schedule.lose(stack, result["lost"])
+        else:
+            self._schedule.finish(stack, result["report"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Tune pickles its searcher to restore it later. A sweep resumes from the store instead.
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+
+def run_stacks(
+    schedule: Schedule, capacity: Capacity, shared: Shared, store: Store, progress: Progress
+) -> None:
+    references = {name: ray.put(table) for name, table in shared.tables.items()}
+    slot = tune.with_parameters(Slot, shared=replace(shared, tables=references), store=store)
+    for name in ("ray", "ray.tune", "ray.train"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    with tempfile.TemporaryDirectory(prefix="dgsweep-") as scratch, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tune.Tuner(
+            tune.with_resources(slot, _bundle),
+            tune_config=tune.TuneConfig(
+                search_alg=_Releaser(schedule, capacity, progress),
+                num_samples=-1,
+                reuse_actors=True,
+                max_concurrent_trials=capacity.slots,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="sweep",
+                storage_path=scratch,
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+    if not schedule.over:
+        raise DgsweepError("Ray Tune stopped early; run the same command to finish the sweep")
+
+
+def _bundle(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    demand = config["order"].demand
+    each = {"CPU": demand.cpus, "GPU": demand.gpus, "memory": demand.memory}
+    return tune.PlacementGroupFactory([{key: demand.workers * size for key, size in each.items()}])

@@ -1,0 +1,29 @@
+"""Runs the stacks one by one without Ray."""
+
+from functools import partial
+
+import psutil
+import torch
+
+from dgsweep.execution.demand import Capacity, Machine
+from dgsweep.execution.progress import Progress
+from dgsweep.execution.schedule import Schedule
+from dgsweep.execution.stage_data import Shared
+from dgsweep.execution.train import StackTrainer
+from dgsweep.store.store import Store
+from dgsweep_trainers.runtime import tune_process
+
+
+def this_machine() -> Machine:
+    process = psutil.Process()
+    cpus = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+    return Machine(cpus, torch.cuda.device_count(), psutil.virtual_memory().total)
+
+
+def run_stacks(
+    schedule: Schedule, capacity: Capacity, shared: Shared, store: Store, progress: Progress
+) -> None:
+    trainer = StackTrainer(shared, store, torch.device(capacity.device))
+    while stack := schedule.take():
+        tune_process(capacity.demand(stack).cpus)
+        schedule.finish(stack, trainer.train(stack, partial(progress.advance, stack)))

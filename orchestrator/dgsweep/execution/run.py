@@ -1,0 +1,86 @@
+"""Runs a sweep to its end, skipping what the store already has."""
+
+from rich.console import Console
+
+from dgsweep.datasets.inputs import ROWS
+from dgsweep.execution.demand import Capacity, Machine
+from dgsweep.execution.progress import Progress
+from dgsweep.execution.schedule import Schedule
+from dgsweep.execution.stage_data import Shared
+from dgsweep.store.store import Store
+from dgsweep.sweeps.plan import Plan, make_plan
+from dgsweep.sweeps.sweep import Sweep
+
+
+def run_sweep(
+    sweep: Sweep,
+    store: Store,
+    console: Console,
+    address: str | None = None,
+    in_process: bool = False,
+) -> None:
+    with Progress(console) as progress:
+        run = _Run(sweep, store, progress)
+        if run.is_complete:
+            # No stack is left, but the plan may be new to the store, and weights may be spare.
+            run.schedule("cpu")
+        elif in_process:
+            run.in_this_process()
+        else:
+            run.on_ray(address)
+
+
+class _Run:
+    """Torch and Ray are imported only once the sweep is known to be sound and unfinished."""
+
+    def __init__(self, sweep: Sweep, store: Store, progress: Progress) -> None:
+        self._sweep, self._store, self._progress = sweep, store, progress
+        self._inputs = sweep.inputs()
+        self._plan = make_plan(sweep, self._inputs, store)
+        stages, done = len(self._plan.stages), len(store.finished(self._plan.stages))
+        self.is_complete = done == stages
+        progress.note(
+            f"{sweep.document.name}: {len(self._plan.manifest.trials):,} trials in {stages:,}"
+            f" stages, {done:,} already done. Data: {sweep.suite.description}."
+        )
+
+    def in_this_process(self) -> None:
+        from dgsweep.execution import in_process
+
+        shared, capacity = self._shared(), self._capacity([in_process.this_machine()])
+        self._progress.slots = 1
+        schedule = self.schedule(capacity.device)
+        in_process.run_stacks(schedule, capacity, shared, self._store, self._progress)
+
+    def on_ray(self, address: str | None) -> None:
+        from dgsweep.execution.cluster import connected
+
+        shared = self._shared()
+        with connected(address, self._progress.note) as machines:
+            from dgsweep.execution import driver
+
+            capacity = self._capacity(machines)
+            schedule = self.schedule(capacity.device)
+            driver.run_stacks(schedule, capacity, shared, self._store, self._progress)
+
+    def schedule(self, device: str) -> Schedule:
+        # Failed stages get another try, which may undo a choice made without them.
+        self._store.forget_failures(self._plan.stages)
+        return Schedule(self._replan, self._store, device, self._progress)
+
+    def _replan(self) -> Plan:
+        if self._plan.waiting or self._sweep.search.seeds:
+            self._plan = make_plan(self._sweep, self._inputs, self._store)
+        self._store.write_manifest(self._plan.manifest, self._inputs.dataset.rows)
+        return self._plan
+
+    def _shared(self) -> Shared:
+        names = {name for stage in self._plan.stages.values() for name in stage.recipe.tables}
+        tables = {name: self._inputs.table(name) for name in (ROWS, *names)}
+        return Shared(self._inputs.dataset.domains, len(self._inputs.dataset.labels), tables)
+
+    def _capacity(self, machines: list[Machine]) -> Capacity:
+        with self._sweep.document.locating_errors():
+            capacity = Capacity(machines, self._sweep.resources, self._plan)
+        self._progress.slots = capacity.slots
+        return capacity

@@ -1,0 +1,123 @@
+"""A reused Tune actor that keeps one Ray Train run alive and feeds it stacks.
+
+Starting a Train run costs more than most stages do. The Tune trial holds the CPUs and GPUs, and
+its Train workers run on the same machine and reserve none. So Tune and the autoscaler see every
+demand, trials of different sizes cannot deadlock, and a killed actor leaves nothing reserved.
+"""
+
+import os
+import socket
+import tempfile
+import threading
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.train import RunConfig, ScalingConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+from dgsweep.execution.messages import Order, StackReport
+from dgsweep.execution.stage_data import Shared
+from dgsweep.execution.worker import serve
+from dgsweep.store.store import Store
+
+_TRAIN_ENVIRONMENT = {
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+}
+_SHUTDOWN_SECONDS = 5
+
+
+class KeptTrainer:
+    """A Train run whose workers take orders over a private Unix socket."""
+
+    def __init__(self, workers: int, shared: Shared, store: Store) -> None:
+        os.environ.update(_TRAIN_ENVIRONMENT)
+        self._folder = tempfile.TemporaryDirectory(prefix="dgsweep-")
+        self._error: Exception | None = None
+        self._connections: list[Connection] = []
+        self.workers = workers
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(Path(self._folder.name, "orders")))
+        self._listener.listen()
+        # TorchTrainer would open torch's rendezvous port on every interface, even for one worker.
+        trainer = DataParallelTrainer(
+            serve,
+            train_loop_config={
+                "shared": shared,
+                "store": store,
+                "folder": self._folder.name,
+                "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
+            },
+            scaling_config=ScalingConfig(
+                num_workers=workers,
+                resources_per_worker={"CPU": 0, "memory": 1},
+                label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
+            ),
+            run_config=RunConfig(name="slot", storage_path=self._folder.name),
+        )
+        self._thread = threading.Thread(target=self._fit, args=(trainer,), daemon=True)
+        self._thread.start()
+
+    def send(self, order: Order) -> None:
+        while len(self._connections) < self.workers:
+            if wait([self._listener], timeout=0.5):
+                self._connections.append(Connection(self._listener.accept()[0].detach()))
+            elif not self._thread.is_alive():
+                raise ConnectionError(f"Ray Train did not start: {self._error}")
+        for connection in self._connections:
+            connection.send(order)
+
+    def receive(self) -> Any:
+        """The next message of the first worker, the only one to speak. Raises if any has died."""
+        return wait(self._connections)[0].recv()  # type: ignore[union-attr]
+
+    def close(self) -> None:
+        for connection in (*self._connections, self._listener):
+            connection.close()
+        self._thread.join(_SHUTDOWN_SECONDS)
+        self._folder.cleanup()
+
+    def _fit(self, trainer: DataParallelTrainer) -> None:
+        try:
+            trainer.fit()
+        except Exception as error:
+            self._error = error
+
+
+class Slot(tune.Trainable):
+    def setup(self, config: dict[str, Any], **site: Any) -> None:
+        self._site = site
+        self._trainer: KeptTrainer | None = None
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._order: Order | None = new_config["order"]
+        return True
+
+    def step(self) -> dict[str, Any]:
+        try:
+            if self._order:
+                workers = self._order.demand.workers
+                if self._trainer and self._trainer.workers != workers:
+                    self.cleanup()
+                self._trainer = self._trainer or KeptTrainer(workers, **self._site)
+                self._trainer.send(self._order)
+                self._order = None
+            assert self._trainer
+            message = self._trainer.receive()
+        except (EOFError, OSError) as error:
+            self.cleanup()
+            return {"done": True, "lost": str(error) or "its process ended"}
+        if isinstance(message, StackReport):
+            return {"done": True, "report": message}
+        return dict(zip(("fraction", "seconds"), message, strict=True))
+
+    def cleanup(self) -> None:
+        if self._trainer:
+            self._trainer.close()
+        self._trainer = None

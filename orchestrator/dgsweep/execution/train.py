@@ -1,0 +1,163 @@
+"""Trains one stack and writes what it leaves to the store. Nothing here knows of Ray."""
+
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.metadata import version
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import safetensors.torch
+import torch
+
+from dgsweep.execution.messages import StackReport
+from dgsweep.execution.stage_data import Shared, StageData
+from dgsweep.store.record import Record
+from dgsweep.store.store import Store
+from dgsweep.sweeps.stacks import Stack
+from dgsweep.sweeps.stages import Stage
+from dgsweep_trainers.job import Inheritance, Job, Member, Outcome, Request
+from dgsweep_trainers.runtime import Runtime
+from dgsweep_trainers.stack import train_stack
+
+# Is told the fraction of the most steps that the stack may take, and the seconds so far.
+OnProgress = Callable[[float, float], None]
+_SECONDS_BETWEEN_UPDATES = 5
+
+
+class _WeightsGone(Exception):
+    pass
+
+
+class StackTrainer:
+    def __init__(self, shared: Shared, store: Store, device: torch.device) -> None:
+        self._shared, self._store, self._device = shared, store, device
+        self._version = version("dgsweep")
+
+    def train(self, stack: Stack, on_progress: OnProgress) -> StackReport:
+        started = time.perf_counter()
+        try:
+            report = self._train(stack, on_progress)
+        except _WeightsGone:
+            report = StackReport()
+        except Exception as error:
+            report = self._after_error(stack, error, on_progress)
+        return replace(report, seconds=time.perf_counter() - started)
+
+    def _after_error(self, stack: Stack, error: Exception, on_progress: OnProgress) -> StackReport:
+        if len(stack.stages) == 1:
+            cause = f"{type(error).__name__}: {error}"
+            return StackReport(failed={stack.keys[0]: cause}, traceback=traceback.format_exc())
+        # Only the members that also fail alone are at fault.
+        traceback.clear_frames(error.__traceback__)
+        alone = [self.train(replace(stack, stages=(s,)), on_progress) for s in stack.stages]
+        failed = {key: cause for report in alone for key, cause in report.failed.items()}
+        done = tuple(key for report in alone for key in report.done)
+        return StackReport(done, failed, traceback="".join(report.traceback for report in alone))
+
+    def _train(self, stack: Stack, on_progress: OnProgress) -> StackReport:
+        data = StageData(self._shared, stack.stages[0].recipe)
+        job = self._job(stack, data)
+        requests = [self._request(stack, stage, data) for stage in stack.stages]
+        trained = train_stack(job, requests, _now_and_then(on_progress))
+        outcomes = dict(zip(stack.stages, trained, strict=True))
+        failed = {stage.key: outcome.error for stage, outcome in outcomes.items() if outcome.error}
+        done = tuple(key for key in stack.keys if key not in failed)
+        for stage, outcome in outcomes.items():
+            if outcome.error:
+                continue
+            if outcome.weights:
+                weights = {name: value.contiguous() for name, value in outcome.weights.items()}
+                self._store.weights.write(stage.key, safetensors.torch.save(weights))
+            if stage.key not in stack.recorded:
+                self._write_record(stage, outcome, data, job.runtime, done)
+        return StackReport(done, failed)
+
+    def _job(self, stack: Stack, data: StageData) -> Job:
+        first = stack.stages[0]
+        parents = {stage.parent for stage in stack.stages}
+        inherited = {parent: self._inheritance(parent, data) for parent in parents if parent}
+        return Job(
+            architecture=first.recipe.architecture,
+            settings=first.recipe.train,
+            runtime=Runtime.choose(self._device, first.recipe.train.precision),
+            members=tuple(
+                Member(s.recipe.method, s.seed, inherited[s.parent] if s.parent else None)
+                for s in stack.stages
+            ),
+            classes=self._shared.classes,
+            domains=first.domains,
+            train=data.train(first),
+            validation=data.validation(first),
+            vectors=data.vectors,
+        )
+
+    def _inheritance(self, parent: Stage, data: StageData) -> Inheritance:
+        try:
+            weights = safetensors.torch.load(self._store.weights.read(parent.key) or b"")
+        except safetensors.SafetensorError as error:
+            self._store.weights.discard([parent.key])
+            raise _WeightsGone from error
+        return Inheritance(weights, data.train(parent), parent.depth)
+
+    def _request(self, stack: Stack, stage: Stage, data: StageData) -> Request:
+        is_word_level = data.vectors is not None
+        return Request(
+            scored=data.texts[data.scored_rows(stage)],
+            weights=stage.key in stack.keep_weights,
+            epochs=stage.recipe.epochs,
+            attention=data.texts[data.attention_rows()] if is_word_level else None,
+            features=None if is_word_level else data.texts[data.feature_rows(stage)],
+        )
+
+    def _write_record(
+        self,
+        stage: Stage,
+        outcome: Outcome,
+        data: StageData,
+        runtime: Runtime,
+        mates: tuple[str, ...],
+    ) -> None:
+        if outcome.features:
+            samples = {name: values.astype(np.float16) for name, values in outcome.features.items()}
+            samples = {name: np.ascontiguousarray(values) for name, values in samples.items()}
+            samples["rows"] = data.feature_rows(stage)
+            self._store.features.write(stage.key, safetensors.numpy.save(samples))
+        recipe = stage.recipe
+        attended = zip(data.attention_rows().tolist(), outcome.attention or [], strict=False)
+        about = {
+            "parent": stage.parent.key if stage.parent else None,
+            "stack": mates,
+            "domains": stage.domains,
+            "seed": stage.seed,
+            "architecture": {"name": recipe.architecture.name} | recipe.architecture.model_dump(),
+            "method": {"name": recipe.method.name} | recipe.method.model_dump(),
+            "train": recipe.train.model_dump(),
+            "curve": outcome.curve,
+            "best_epoch": outcome.best_epoch,
+            "seconds": outcome.seconds,
+            "diagnostics": outcome.diagnostics,
+            "attention": [
+                {"row": row, "words": data.words(row), "weights": [round(w, 4) for w in weights]}
+                for row, weights in attended
+            ],
+            "runtime": runtime.describe() | {"dgsweep": self._version},
+        }
+        # The record goes last: it is what marks the stage as done.
+        self._store.write_record(
+            stage.key, Record(about, data.scored_rows(stage), outcome.probabilities)
+        )
+
+
+def _now_and_then(on_progress: OnProgress) -> Callable[[float], None]:
+    started = last = time.monotonic()
+
+    def after_step(fraction: float) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _SECONDS_BETWEEN_UPDATES:
+            last = time.monotonic()
+            on_progress(fraction, last - started)
+
+    return after_step

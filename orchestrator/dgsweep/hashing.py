@@ -1,0 +1,16 @@
+"""Names made from content."""
+
+import hashlib
+import json
+from typing import Any
+
+
+def digest(*parts: Any) -> str:
+    """Hashes JSON values and buffers."""
+    state = hashlib.sha256()
+    for part in parts:
+        is_buffer = isinstance(part, bytes | memoryview)
+        data = memoryview(part if is_buffer else json.dumps(part, sort_keys=True).encode())
+        state.update(data.nbytes.to_bytes(8))
+        state.update(data)
+    return state.hexdigest()[:32]

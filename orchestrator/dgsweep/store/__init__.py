@@ -1,0 +1,1 @@
+"""The output folder: the plan, and what each finished stage left."""

@@ -1,0 +1,80 @@
+"""The plan as the store keeps it: the trials, and what is needed to make sense of them."""
+
+import json
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+
+class Trial(NamedTuple):
+    """One number in a table."""
+
+    target: str
+    sources: tuple[str, ...]
+    # The domains in the order trained: none for a pooled method, or while a rule is undecided.
+    ordering: tuple[str, ...]
+    # "anti-curriculum" or "curriculum" if that rule makes the ordering; else empty.
+    ordering_rule: str
+    architecture: str
+    method: str
+    # The method's row in tables: its name, unless the sweep lists the method more than once.
+    label: str
+    access: str
+    # JSON of the method's settings and of whatever else was set or searched.
+    settings: str
+    seed: int
+    # The keys of the chain. While `waiting`, those of the stages that will decide the chain.
+    stages: tuple[str, ...]
+    waiting: bool = False
+    # For leave-one-out selection: sources, and the last stage trained without each.
+    left_out: tuple[str, ...] = ()
+    left_out_stages: tuple[str, ...] = ()
+
+    @property
+    def cell(self) -> "Cell":
+        ordering = self.ordering_rule or ">".join(self.ordering)
+        return Cell(self.target, self.architecture, self.label, ordering)
+
+
+class Cell(NamedTuple):
+    """The trials that differ only in searched settings and seed."""
+
+    target: str
+    architecture: str
+    label: str
+    ordering: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    name: str
+    # The sweep as its user gave it, after --set.
+    sweep: dict[str, Any]
+    data: str
+    description: str
+    fingerprint: str
+    domains: tuple[str, ...]
+    labels: tuple[str, ...]
+    select: tuple[str, ...]
+    metric: str
+    # The seeds on which searched settings are compared.
+    tuning_seeds: tuple[int, ...]
+    trials: list[Trial]
+
+    def to_table(self) -> pa.Table:
+        about = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "trials"}
+        columns = zip(*self.trials, strict=True)
+        table = pa.table(dict(zip(Trial._fields, map(list, columns), strict=True)))
+        return table.replace_schema_metadata({"dgsweep": json.dumps(about)})
+
+    @classmethod
+    def from_table(cls, table: pa.Table) -> "Manifest":
+        about = json.loads(table.schema.metadata[b"dgsweep"])
+        columns = [map(_frozen, table[name].to_pylist()) for name in Trial._fields]
+        trials = [Trial(*values) for values in zip(*columns, strict=True)]
+        return cls(**{name: _frozen(value) for name, value in about.items()}, trials=trials)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value

@@ -1,0 +1,37 @@
+"""What a finished stage leaves in the store."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+# The output that a trial is scored on. Others are a method's further heads, and `epoch-N`.
+FINAL = "final"
+
+
+@dataclass(frozen=True)
+class Record:
+    # Settings, learning curve, timings, device and versions; docs/store.md lists the keys.
+    about: dict[str, Any]
+    # Ascending numbers of the labelled rows that the stage's chain did not train on.
+    rows: np.ndarray
+    # Class probabilities for those rows, as [rows, classes], by output.
+    probabilities: dict[str, np.ndarray]
+
+    def to_table(self) -> pa.Table:
+        columns = {"row": self.rows.astype(np.int32)}
+        for output, values in self.probabilities.items():
+            by_class = np.ascontiguousarray(values.T, dtype=np.float32)
+            columns |= {f"{output}/{label}": column for label, column in enumerate(by_class)}
+        return pa.table(columns, metadata={"dgsweep": json.dumps(self.about)})
+
+    @classmethod
+    def from_table(cls, table: pa.Table) -> "Record":
+        by_output: dict[str, list[np.ndarray]] = {}
+        for name in table.column_names[1:]:
+            by_output.setdefault(name.rpartition("/")[0], []).append(table[name].to_numpy())
+        probabilities = {output: np.stack(parts, axis=1) for output, parts in by_output.items()}
+        about = json.loads(table.schema.metadata[b"dgsweep"])
+        return cls(about, table["row"].to_numpy(), probabilities)

@@ -1,0 +1,1 @@
+"""Sweep file -> trials -> stage tree -> stacks."""

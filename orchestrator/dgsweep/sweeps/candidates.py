@@ -1,0 +1,112 @@
+"""The settings that one method tries on one architecture: a grid, or a seeded random search."""
+
+import itertools
+import json
+import math
+import random
+from dataclasses import dataclass
+from typing import Any
+
+from dgsweep.errors import SettingError
+from dgsweep.sweeps.checking import checked
+from dgsweep.sweeps.entries import Entry
+from dgsweep.sweeps.sweep import Sweep
+from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, Range, TrainSettings
+
+# A setting's part ("architecture", "method" or "train") and name.
+Axis = tuple[str, str]
+# Random search draws the rate from a decade around the architecture's own.
+_LR_SPREAD = math.sqrt(10)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    architecture: ArchitectureSettings
+    method: MethodSettings
+    train: TrainSettings
+    # JSON of the method's settings, and of whatever else the sweep set or searched.
+    settings: str
+
+
+@dataclass(frozen=True)
+class Pairing:
+    sweep: Sweep
+    architecture: Entry[ArchitectureSettings]
+    method: Entry[MethodSettings]
+
+    def count(self) -> int:
+        """An upper bound, found without listing them."""
+        if self.sweep.search.tries:
+            return self.sweep.search.tries
+        return math.prod(len(values) for values in self._grid().values())
+
+    def candidates(self) -> list[Candidate]:
+        if self.sweep.search.tries:
+            points = [self._draw(attempt) for attempt in range(self.sweep.search.tries)]
+        else:
+            grid = self._grid()
+            points = [dict(zip(grid, p, strict=True)) for p in itertools.product(*grid.values())]
+        return list({c.settings: c for c in map(self._candidate, points)}.values())
+
+    def train_defaults(self) -> dict[str, Any]:
+        defaults = {**self.architecture.kind.train_defaults, **self.method.kind.train_defaults}
+        if defaults.get("monitor") == "accuracy":
+            defaults["monitor"] = self.sweep.metric
+        return defaults
+
+    def _given(self) -> dict[Axis, tuple[Any, ...] | Range]:
+        parts = {
+            "architecture": self.architecture.settings,
+            "method": self.method.settings,
+            "train": self.sweep.train | self.architecture.train | self.method.train,
+        }
+        return {(part, key): v for part, space in parts.items() for key, v in space.items()}
+
+    def _grid(self) -> dict[Axis, tuple[Any, ...]]:
+        grid = {}
+        for axis, values in self._given().items():
+            if isinstance(values, Range):
+                message = f"the range of {axis[1]} needs random search: `search: {{tries: N}}`"
+                raise SettingError(("search",), message)
+            grid[axis] = values
+        return grid
+
+    def _draw(self, attempt: int) -> dict[Axis, Any]:
+        """Try 0 keeps the defaults. Every method draws the same training settings in a try."""
+        space: dict[Axis, tuple[Any, ...] | Range] = {}
+        if attempt:
+            lr = TrainSettings(**self.train_defaults()).lr
+            space = {("method", key): v for key, v in self.method.kind.search_space.items()}
+            space["train", "lr"] = Range(lr / _LR_SPREAD, lr * _LR_SPREAD)
+            space["train", "weight_decay"] = Range(1e-6, 1e-1)
+        return {
+            axis: _at(values, random.Random(repr((axis, attempt))).random())
+            for axis, values in (space | self._given()).items()
+        }
+
+    def _candidate(self, point: dict[Axis, Any]) -> Candidate:
+        def part(name: str) -> dict[str, Any]:
+            return {key: value for (owner, key), value in point.items() if owner == name}
+
+        method = checked(self.method.kind, part("method"), self.method.place)
+        shown = method.model_dump() | {
+            f"{owner}.{key}": value for (owner, key), value in point.items() if owner != "method"
+        }
+        return Candidate(
+            checked(self.architecture.kind, part("architecture"), self.architecture.place),
+            method,
+            checked(TrainSettings, self.train_defaults() | part("train"), ("train",)),
+            json.dumps(shown, sort_keys=True),
+        )
+
+
+def _at(values: tuple[Any, ...] | Range, quantile: float) -> Any:
+    if not isinstance(values, Range):
+        return values[int(quantile * len(values))]
+    low, high = values.low, values.high
+    if values.scale == "integer":
+        return int(low + quantile * (high - low + 1))
+    value = (
+        low * (high / low) ** quantile if values.scale == "log" else low + quantile * (high - low)
+    )
+    return min(max(float(f"{value:.3g}"), low), high)

@@ -1,0 +1,178 @@
+"""From a sweep to its trials and their stages.
+
+Some trials depend on results: a ranked ordering on the single-source runs, and a repeated winner
+on the tuning seeds. They wait until planning again finds those results in the store.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from dgsweep.analysis.selection import rank_sources, select
+from dgsweep.analysis.study import Study
+from dgsweep.datasets.inputs import Inputs
+from dgsweep.errors import SettingError
+from dgsweep.store.manifest import Manifest, Trial
+from dgsweep.store.store import Store
+from dgsweep.sweeps.candidates import Candidate, Pairing
+from dgsweep.sweeps.limits import pairings
+from dgsweep.sweeps.orderings import Ordering
+from dgsweep.sweeps.stages import Epochs, Recipe, Stage, StageTree
+from dgsweep.sweeps.sweep import Sweep
+from dgsweep_trainers.sequential.settings import Init
+
+UNDECIDED = '{"undecided": true}'
+
+
+@dataclass(frozen=True)
+class Plan:
+    manifest: Manifest
+    stages: dict[str, Stage]
+    # How many stages there would be if no trial shared any, those of waiting trials apart.
+    unshared_stages: int
+
+    @property
+    def waiting(self) -> list[Trial]:
+        return [trial for trial in self.manifest.trials if trial.waiting]
+
+
+def make_plan(sweep: Sweep, inputs: Inputs, store: Store) -> Plan:
+    with sweep.document.locating_errors():
+        pairs = pairings(sweep)
+        planner = _Planner(sweep, inputs, store)
+        trials = [trial for pair in pairs for trial in planner.trials(pair)]
+    manifest = replace(planner.manifest, trials=trials)
+    return Plan(manifest, planner.tree.stages, planner.unshared_stages)
+
+
+class _Planner:
+    def __init__(self, sweep: Sweep, inputs: Inputs, store: Store) -> None:
+        self._sweep, self._inputs, self._store = sweep, inputs, store
+        self.tree = StageTree(inputs)
+        self.unshared_stages = 0
+        self._fixed_orderings = cache(sweep.orderings.fixed)
+        self._recipes = cache(self._make_recipes)
+        self.manifest = Manifest(
+            name=sweep.document.name,
+            sweep=sweep.document.values,
+            data=sweep.suite.name,
+            description=sweep.suite.description,
+            fingerprint=inputs.dataset.fingerprint if inputs.readable else "",
+            domains=inputs.dataset.domains if inputs.readable else (),
+            labels=inputs.dataset.labels if inputs.readable else (),
+            select=sweep.select,
+            metric=sweep.metric,
+            tuning_seeds=sweep.tuning_seeds,
+            trials=[],
+        )
+
+    def trials(self, pair: Pairing) -> Iterator[Trial]:
+        candidates, kind = pair.candidates(), pair.method.kind
+        if any(candidate.train.batch_size < kind.min_batch_size for candidate in candidates):
+            message = f"{kind.name} needs a train.batch_size of at least {kind.min_batch_size}"
+            raise SettingError(pair.method.place, message)
+        for target, sources in self._sweep.targets.items():
+            for ordering, rule in self._orderings(kind.course, sources):
+                cell = Trial(
+                    target=target,
+                    sources=sources,
+                    ordering=ordering,
+                    ordering_rule=rule,
+                    architecture=pair.architecture.label,
+                    method=kind.name,
+                    label=pair.method.label,
+                    access=kind.access,
+                    settings=UNDECIDED,
+                    seed=0,
+                    stages=(),
+                )
+                yield from self._cell_trials(cell, candidates)
+
+    def _orderings(self, course: str, sources: Ordering) -> list[tuple[Ordering, str]]:
+        if course == "pooled":
+            return [((), "")]
+        if course == "each":
+            return [((source,), "") for source in sources]
+        fixed = [(ordering, "") for ordering in self._fixed_orderings(sources)]
+        return fixed + [((), rule) for rule in self._sweep.orderings.ranked]
+
+    def _cell_trials(self, cell: Trial, candidates: list[Candidate]) -> list[Trial]:
+        sweep, course = self._sweep, candidates[0].method.course
+        # Pooled methods always have a checkpoint to choose; the others only settings.
+        has_choice = course == "pooled" or (course == "sequential" and len(candidates) > 1)
+        leave_out = "leave-one-out" in sweep.select and has_choice
+        tuning = [
+            self._trial(cell, candidate, seed, leave_out)
+            for candidate in candidates
+            for seed in sweep.tuning_seeds
+        ]
+        later_seeds = sweep.seeds[len(sweep.tuning_seeds) :]
+        if not later_seeds:
+            return tuning
+        winners = candidates if len(candidates) == 1 else self._winners(tuning, candidates)
+        if winners:
+            return tuning + [self._trial(cell, c, seed) for c in winners for seed in later_seeds]
+        awaited = tuple(key for trial in tuning for key in trial.stages)
+        return tuning + [cell._replace(seed=s, stages=awaited, waiting=True) for s in later_seeds]
+
+    def _winners(self, tuning: list[Trial], candidates: list[Candidate]) -> list[Candidate]:
+        if not self._study or any(self._study.status(trial) == "pending" for trial in tuning):
+            return []
+        choices = [select(self._study, tuning, rule) for rule in self._sweep.select]
+        chosen = {choice.settings for choice in choices if choice}
+        return [candidate for candidate in candidates if candidate.settings in chosen]
+
+    def _trial(
+        self, cell: Trial, candidate: Candidate, seed: int, leave_out: bool = False
+    ) -> Trial:
+        trial = cell._replace(settings=candidate.settings, seed=seed)
+        if cell.ordering_rule:
+            trial = self._ranked(trial, candidate)
+            if trial.waiting:
+                return trial
+        domains = trial.ordering or trial.sources
+        trial = trial._replace(stages=self._chain(candidate, domains, seed, trial.target))
+        if not leave_out or len(domains) < 2:
+            return trial
+        # The source left out plays the target's part, so the real target stays unseen.
+        others = {name: tuple(other for other in domains if other != name) for name in domains}
+        keys = tuple(self._chain(candidate, rest, seed, name)[-1] for name, rest in others.items())
+        return trial._replace(left_out=domains, left_out_stages=keys)
+
+    def _ranked(self, trial: Trial, candidate: Candidate) -> Trial:
+        if len(trial.sources) == 1:
+            return trial._replace(ordering=trial.sources)
+        plain = [self.tree.recipe(candidate.architecture, Init(), candidate.train, "none")]
+        singles = {name: self.tree.chain(plain, [(name,)], trial.seed)[0] for name in trial.sources}
+        if not self._study or not all(map(self._study.has_record, singles.values())):
+            return trial._replace(stages=tuple(singles.values()), waiting=True)
+        hardest_first = rank_sources(self._study, singles)
+        is_curriculum = trial.ordering_rule == "curriculum"
+        return trial._replace(ordering=hardest_first[::-1] if is_curriculum else hardest_first)
+
+    def _chain(
+        self, candidate: Candidate, domains: Ordering, seed: int, target: str
+    ) -> tuple[str, ...]:
+        course = candidate.method.course
+        if course == "sequential":
+            steps: list[Ordering] = [(name,) for name in domains]
+        else:
+            steps = [domains if course == "pooled" else domains[-1:]]
+        self.unshared_stages += len(steps)
+        return self.tree.chain(self._recipes(candidate, len(steps)), steps, seed, target)
+
+    def _make_recipes(self, candidate: Candidate, length: int) -> list[Recipe]:
+        epochs: Epochs = "none"
+        if candidate.method.course == "pooled":
+            rules = self._sweep.select
+            epochs = "all" if "leave-one-out" in rules else "last" if "oracle" in rules else "none"
+        methods = [candidate.method.at_stage(position + 1) for position in range(length)]
+        return [
+            self.tree.recipe(candidate.architecture, m, candidate.train, epochs) for m in methods
+        ]
+
+    @cached_property
+    def _study(self) -> Study | None:
+        if not self._inputs.readable:
+            return None
+        return Study(self._store, self.manifest, self._inputs.dataset.rows)

@@ -1,0 +1,80 @@
+"""Groups the stages that remain into stacks, the unit of scheduling."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dgsweep.sweeps.plan import Plan
+from dgsweep.sweeps.stages import Stage
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    stages: tuple[Stage, ...]
+    # Members whose weights a later stage needs.
+    keep_weights: frozenset[str] = frozenset()
+    # Members that have a record, and train again for their weights or their stack-mates.
+    recorded: frozenset[str] = frozenset()
+
+    @property
+    def keys(self) -> list[str]:
+        return [stage.key for stage in self.stages]
+
+
+def stages_to_train(
+    plan: Plan,
+    finished: Mapping[str, Mapping[str, Any]],
+    with_weights: Collection[str],
+    given_up: Collection[str] = (),
+) -> set[str]:
+    """Those without a record, the rest of any interrupted stack, and ancestors without weights."""
+    hopeless = set(given_up)
+    for key, stage in plan.stages.items():
+        if stage.parent and stage.parent.key in hopeless:
+            hopeless.add(key)
+    missing = plan.stages.keys() - finished.keys() - hopeless
+    # Rounding depends on a stack's members, so only rerunning it whole repeats its numbers.
+    needed = missing | {
+        key for key, about in finished.items() if missing.intersection(about["stack"])
+    }
+    for key, stage in reversed(plan.stages.items()):
+        if key in needed and stage.parent and stage.parent.key not in with_weights:
+            needed.add(stage.parent.key)
+    return needed
+
+
+def form_stacks(
+    plan: Plan, needed: Collection[str], recorded: Collection[str], device: str
+) -> list[Stack]:
+    """Stacks are cut from the whole plan, so they do not depend on how far a run has come."""
+    parents = {plan.stages[key].parent for key in needed}
+    wanted = {parent.key for parent in parents if parent} | awaited_parents(plan)
+    stacks = []
+    for group in _groups(plan, device):
+        stages = tuple(stage for stage in group if stage.key in needed)
+        if stages:
+            keys = frozenset(stage.key for stage in stages)
+            stacks.append(Stack(stages, keys & wanted, frozenset(k for k in keys if k in recorded)))
+    return stacks
+
+
+def awaited_parents(plan: Plan) -> set[str]:
+    """Single-source stages, from which ranked orderings that are not yet decided will start."""
+    ranked = (trial for trial in plan.waiting if trial.ordering_rule)
+    return {key for trial in ranked for key in trial.stages if not plan.stages[key].parent}
+
+
+def _groups(plan: Plan, device: str) -> Iterator[list[Stage]]:
+    groups: dict[object, list[Stage]] = {}
+    for stage in plan.stages.values():
+        recipe = stage.recipe
+        # On a CPU, little is gained by making the numbers of one seed depend on the others.
+        seed = stage.seed if device == "cpu" else None
+        code = recipe.method.implementation
+        shape = (recipe.architecture, recipe.train, code, stage.domains, stage.depth, seed)
+        can_stack = recipe.method.stackable and recipe.train.schedule == "constant"
+        groups.setdefault(shape if can_stack else stage.key, []).append(stage)
+    for group in groups.values():
+        limit = group[0].recipe.architecture.stack_limit[device]
+        for start in range(0, len(group), limit):
+            yield group[start : start + limit]

@@ -1,0 +1,95 @@
+"""The stage tree. A stage is named by its content, so equal prefixes of chains are one stage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from dgsweep.datasets.inputs import Inputs
+from dgsweep.hashing import digest
+from dgsweep_trainers.catalog import LOOP_VERSION
+from dgsweep_trainers.settings import ArchitectureSettings, Component, MethodSettings, TrainSettings
+
+# Whose predictions a record holds beside the best epoch's.
+Epochs = Literal["none", "last", "all"]
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """What the stages of one candidate at one position have in common."""
+
+    architecture: ArchitectureSettings
+    method: MethodSettings
+    train: TrainSettings
+    epochs: Epochs
+    # The token table that its stages read, then any others.
+    tables: tuple[str, ...]
+    key: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Stage:
+    key: str
+    parent: "Stage | None"
+    recipe: Recipe
+    domains: tuple[str, ...]
+    seed: int
+    # The domain whose unlabelled text the method may read.
+    target: str | None
+
+    def chain(self) -> list["Stage"]:
+        return [*self.parent.chain(), self] if self.parent else [self]
+
+    @property
+    def depth(self) -> int:
+        return self.parent.depth + 1 if self.parent else 1
+
+
+class StageTree:
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        # Parents come before their children.
+        self.stages: dict[str, Stage] = {}
+        self._children: dict[tuple[object, ...], Stage] = {}
+        self.recipe = cache(self._recipe)
+
+    def chain(
+        self,
+        recipes: Sequence[Recipe],
+        steps: Sequence[tuple[str, ...]],
+        seed: int,
+        target: str | None = None,
+    ) -> tuple[str, ...]:
+        """Adds a chain that trains on each step's domains in turn, and returns its keys."""
+        keys, parent = [], None
+        for recipe, domains in zip(recipes, steps, strict=False):
+            seen = target if recipe.method.access != "none" else None
+            content = (parent.key if parent else None, recipe.key, domains, seed, seen)
+            if content not in self._children:
+                stage = Stage(digest(content), parent, recipe, domains, seed, seen)
+                self._children[content] = self.stages[stage.key] = stage
+            parent = self._children[content]
+            keys.append(parent.key)
+        return tuple(keys)
+
+    def _recipe(
+        self,
+        architecture: ArchitectureSettings,
+        method: MethodSettings,
+        train: TrainSettings,
+        epochs: Epochs,
+    ) -> Recipe:
+        key = digest(
+            self._inputs.identity(architecture, train),
+            _content(architecture),
+            _content(method),
+            train.model_dump(),
+            epochs,
+            LOOP_VERSION,
+        )
+        tables = self._inputs.table_names(architecture, train)
+        return Recipe(architecture, method, train, epochs, tables, key)
+
+
+def _content(component: Component) -> list[object]:
+    return [component.name, component.version, component.content()]

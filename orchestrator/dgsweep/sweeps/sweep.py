@@ -1,0 +1,170 @@
+"""A checked sweep. docs/sweep-file.md describes each key."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+
+from dgsweep.datasets.inputs import Inputs
+from dgsweep.datasets.splits import Shares
+from dgsweep.datasets.suites import SUITES, Suite
+from dgsweep.datasets.vectors import is_vectors_name
+from dgsweep.errors import SettingError, choose
+from dgsweep.sweeps.checking import as_list, as_mapping, check_keys, checked, name_and_settings
+from dgsweep.sweeps.document import Document, read_document
+from dgsweep.sweeps.entries import Entry, Space, read_entries, read_space
+from dgsweep.sweeps.orderings import Orderings, read_orderings
+from dgsweep_trainers.catalog import ARCHITECTURES, METHODS
+from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, Settings, TrainSettings
+
+MAX_SEEDS = 10_000
+_DEFAULTS: dict[str, Any] = {
+    "data": None,
+    "targets": "all",
+    "sources": None,
+    "orderings": "all",
+    "architectures": ["cnn"],
+    "methods": ["combined", "init", "ewc"],
+    "seeds": 3,
+    "vectors": None,
+    "train": None,
+    "split": None,
+    "search": None,
+    "select": "source",
+    "metric": "accuracy",
+    "resources": None,
+}
+
+
+class Search(Settings):
+    # Random search with this many tries for every method; without it, lists form a grid.
+    tries: int | None = Field(None, ge=1)
+    # Settings are compared on this many seeds, and only the winners run on the others.
+    seeds: int | None = Field(None, ge=1)
+
+
+class Resources(Settings):
+    """What each running stack holds. None of this is part of a stage's key."""
+
+    cpus: int | None = Field(None, ge=1)
+    gpus: float | None = Field(None, ge=0, le=1)
+    slots: int | None = Field(None, ge=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    document: Document
+    suite: Suite
+    # The sources of each target.
+    targets: dict[str, tuple[str, ...]]
+    orderings: Orderings
+    architectures: list[Entry[ArchitectureSettings]]
+    methods: list[Entry[MethodSettings]]
+    seeds: tuple[int, ...]
+    vectors: str
+    train: Space
+    split: Shares
+    search: Search
+    select: tuple[str, ...]
+    metric: str
+    resources: Resources
+
+    @property
+    def tuning_seeds(self) -> tuple[int, ...]:
+        return self.seeds[: self.search.seeds]
+
+    def inputs(self, offline: bool = False) -> Inputs:
+        with self.document.locating_errors():
+            return Inputs(self.suite, self.split, self.vectors, offline)
+
+
+def load_sweep(source: str, overrides: Sequence[str] = ()) -> Sweep:
+    """Reads a sweep file or preset, and applies `KEY=VALUE` overrides."""
+    document = read_document(source, overrides)
+    with document.locating_errors():
+        return _read(document)
+
+
+def _read(document: Document) -> Sweep:
+    check_keys(document.values, list(_DEFAULTS), ())
+    values = _DEFAULTS | document.values
+    suite = _suite(values["data"], document)
+    orderings = read_orderings(values["orderings"], suite.domain_names())
+    rules = enumerate(as_list(values["select"], ("select",)))
+    valid_rules = ("source", "leave-one-out", "oracle")
+    vectors = str(values["vectors"] or suite.default_vectors)
+
+    def section(model: Any, key: str) -> Any:
+        return checked(model, as_mapping(values[key], (key,)), (key,))
+
+    return Sweep(
+        document=document,
+        suite=suite,
+        targets=_targets(values, suite, orderings),
+        orderings=orderings,
+        architectures=read_entries(values["architectures"], ARCHITECTURES, "architectures"),
+        methods=read_entries(values["methods"], METHODS, "methods"),
+        seeds=_seeds(values["seeds"]),
+        vectors=(
+            vectors.lower()
+            if is_vectors_name(vectors.lower())
+            else document.resolve_path(("vectors",), vectors)
+        ),
+        train=read_space(values["train"], TrainSettings, ("train",)),
+        split=section(Shares, "split"),
+        search=section(Search, "search"),
+        select=tuple({choose("rule", r, valid_rules, ("select", i)): None for i, r in rules}),
+        metric=choose("metric", values["metric"], ("accuracy", "macro-f1"), ("metric",)),
+        resources=section(Resources, "resources"),
+    )
+
+
+def _suite(value: Any, document: Document) -> Suite:
+    if value is None or (isinstance(value, dict) and "name" not in value):
+        raise SettingError(("data",), f"needs the name of a suite: {', '.join(SUITES)}")
+    name, settings = name_and_settings(value, ("data",))
+    return checked(SUITES[choose("suite", name, SUITES, ("data",))], settings, ("data",))
+
+
+def _targets(
+    values: dict[str, Any], suite: Suite, orderings: Orderings
+) -> dict[str, tuple[str, ...]]:
+    domains = suite.domain_names()
+
+    def named(key: str) -> tuple[str, ...] | None:
+        if values[key] is None or str(values[key]).lower() == "all":
+            return None
+        items = enumerate(as_list(values[key], (key,)))
+        chosen = {choose("domain", name, domains, (key, index)) for index, name in items}
+        return tuple(name for name in domains if name in chosen)
+
+    pool = named("sources") or (suite.default_sources if values["sources"] is None else None)
+    others = tuple(name for name in domains if name not in (pool or ()))
+    targets = {
+        target: tuple(name for name in pool or domains if name != target)
+        for target in named("targets") or others or domains
+    }
+    for target, sources in list(targets.items()):
+        if not sources:
+            raise SettingError(("sources",), f"the target {target!r} has no source but itself")
+        if not orderings.count(sources):
+            del targets[target]
+            if named("targets") or not targets:
+                raise SettingError(
+                    ("orderings",),
+                    f"no ordering suits the target {target!r}: one must hold only its sources"
+                    f" ({', '.join(sources)})",
+                )
+    return targets
+
+
+def _seeds(value: Any) -> tuple[int, ...]:
+    if type(value) is int and 1 <= value <= MAX_SEEDS:
+        return tuple(range(value))
+    if isinstance(value, list) and value and all(type(s) is int and 0 <= s < 2**32 for s in value):
+        return tuple(dict.fromkeys(value))
+    raise SettingError(
+        ("seeds",),
+        f"expected a count from 1 to {MAX_SEEDS:,}, or a list such as [0, 7]; got {value!r}",
+    )
