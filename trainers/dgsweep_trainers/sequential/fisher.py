@@ -59,7 +59,7 @@ def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.nda
         loss = learner.cross_entropy(logits, batch).sum()
         of_words, *of_weights = torch.autograd.grad(loss, [vectors, *views.values()])
         for total, gradients in zip(sums.values(), of_weights, strict=True):
-            total += gradients.square().sum(dim=0)
+            total += torch.linalg.vecdot(gradients, gradients, dim=0)
         slots = runtime.tensor(np.searchsorted(word_ids, words.ids.ravel()))
         word_sums.index_add_(0, slots, of_words.flatten(0, 1).square())
     word_sums[0] = 0  # padding
