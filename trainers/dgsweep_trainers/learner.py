@@ -25,8 +25,10 @@ class Stepper(Protocol):
 
     epoch: int
     step_in_epoch: int
-    steps_done: int
     total_steps: int
+
+    @property
+    def steps_done(self) -> int: ...
 
     def update(self, loss: Tensor, group: str = "model") -> None:
         """Takes one optimiser step of a parameter group down the loss."""

@@ -21,6 +21,10 @@ class Range:
     scale: Literal["log", "linear", "integer"] = "log"
 
 
+# The ranges or choices that random search tries, by setting.
+Space = Mapping[str, Range | tuple[Any, ...]]
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -71,7 +75,7 @@ class MethodSettings(Component):
     stackable: ClassVar[bool] = False
     min_sources: ClassVar[int] = 1
     min_batch_size: ClassVar[int] = 1
-    search_space: ClassVar[Mapping[str, Range | tuple[Any, ...]]] = {}
+    search_space: ClassVar[Space] = {}
 
     def at_stage(self, position: int) -> "MethodSettings":
         """The method that trains stage `position` (from 1). Equal answers share the stage."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -59,7 +59,7 @@ def build_dataset(reviews: Iterable[Review], shares: Shares) -> Dataset:
 
     # Any labelled row may be scored, so none may also be read as unlabelled text.
     kept = (label != NO_LABEL) | ~np.isin(ids, ids[label != NO_LABEL])
-    columns = {"domain": domain, "label": label, "split": split, "text_id": ids}
+    columns: dict[str, Any] = {"domain": domain, "label": label, "split": split, "text_id": ids}
     columns = {name: values[kept] for name, values in columns.items()}
     whole = [f"{r.title}\n{r.body}" if r.title else r.body for r in reviews]
     texts = pa.array([text for text, keep in zip(whole, kept, strict=True) if keep], "large_string")

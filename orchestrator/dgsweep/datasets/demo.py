@@ -53,5 +53,5 @@ def demo_reviews(domains: int, reviews: int, classes: int) -> Iterator[Review]:
             words += [*rng.choice(flipping[label], rng.integers(2))]
             words += [*rng.choice(neutral, rng.integers(5, 13))]
             if rng.random() < _LABEL_NOISE:
-                label = (label + rng.integers(1, classes)) % classes
+                label = (label + int(rng.integers(1, classes))) % classes
             yield Review(domain, names[label], " ".join(rng.permutation(words)))

@@ -69,7 +69,10 @@ class Download:
     def _unavailable(self, error: OSError) -> str:
         mirror = os.environ.get("DGSWEEP_DATA_MIRROR")
         # The errors of requests are long, and say little more than their class does.
-        cause = error.strerror or getattr(error, "response", None) or type(error).__name__
+        response = getattr(error, "response", None)
+        cause = error.strerror or type(error).__name__
+        if response is not None:
+            cause = f"HTTP {response.status_code}"
         looked = f" It is not in DGSWEEP_DATA_MIRROR ({mirror})." if mirror else ""
         return (
             f"{self.name} is needed, and could not be fetched from {self.url} ({cause}).{looked}\n"

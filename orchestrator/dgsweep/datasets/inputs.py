@@ -73,4 +73,4 @@ class Inputs:
     def _vectors_identity(self) -> str:
         if self.vectors.size:
             return f"{self.vectors.source.split('-')[0]}-{self.vectors.size}"
-        return digest(memoryview(matrix_of(self.table(VECTORS))))
+        return digest(matrix_of(self.table(VECTORS)).data)

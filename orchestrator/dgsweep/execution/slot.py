@@ -11,11 +11,11 @@ import tempfile
 import threading
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray import tune
-from ray.train import RunConfig, ScalingConfig
+from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dgsweep.execution.messages import Order, StackReport
@@ -74,10 +74,11 @@ class KeptTrainer:
 
     def receive(self) -> Any:
         """The next message of the first worker, the only one to speak. Raises if any has died."""
-        return wait(self._connections)[0].recv()  # type: ignore[union-attr]
+        return cast(Connection, wait(self._connections)[0]).recv()
 
     def close(self) -> None:
-        for connection in (*self._connections, self._listener):
+        self._listener.close()
+        for connection in self._connections:
             connection.close()
         self._thread.join(_SHUTDOWN_SECONDS)
         self._folder.cleanup()

@@ -63,7 +63,7 @@ def _tokens(inputs: Inputs, names: tuple[str, ...], limit: int, readers: list[st
     notes = []
     if VECTORS in names:
         matrix = matrix_of(inputs.table(VECTORS))
-        has_vector = matrix.any(axis=1)
+        has_vector = np.count_nonzero(matrix, axis=1) > 0
         header.append("tokens with a vector")
         notes.append(f"Vectors: {inputs.vectors.source}, of size {matrix.shape[1]}.")
     rows = []

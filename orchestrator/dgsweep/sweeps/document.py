@@ -49,7 +49,7 @@ class Document:
         holder: Any = self.values
         place: list[str | int] = []
         for part in parents:
-            slot = _slot(holder, part, key)
+            slot: Any = _slot(holder, part, key)
             current = holder[slot] if isinstance(holder, list) else holder.get(slot)
             if not isinstance(current, dict | list):
                 # `cnn` is short for {name: cnn}, so a setting can be added to it.

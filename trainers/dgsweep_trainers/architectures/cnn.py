@@ -37,8 +37,7 @@ class CNN(WordLevel):
         dtype, taps = self.runtime.compute_dtype, sum(self.widths)
         responses = torch.bmm(words.vectors.to(dtype), self.kernel.to(dtype).flatten(2))
         responses = responses.to(self.runtime.dtype).view(-1, self.filters)
-        # Position 0 is the first model's padding, whose responses are zero.
-        positions = F.pad(words.positions, (0, self.widths[-1] - 1)) * taps
+        positions = words.positions_with_padding(self.widths[-1] - 1) * taps
         tap_numbers = torch.arange(taps, device=positions.device).split(list(self.widths))
         length = words.positions.shape[-1]
         scores = []

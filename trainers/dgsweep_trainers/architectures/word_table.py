@@ -28,6 +28,12 @@ class Words:
         steps = torch.arange(self.positions.shape[-1], device=self.lengths.device)
         return steps >= self.lengths[..., None]
 
+    def positions_with_padding(self, extra: int) -> Tensor:
+        # Each model pads with its own row, so that one that diverges cannot infect another.
+        models, words = self.ids.shape
+        own = torch.arange(models, device=self.positions.device).view(-1, 1, 1) * words
+        return torch.cat([self.positions, own.expand(-1, self.positions.shape[1], extra)], dim=2)
+
 
 def spread(per_word: Tensor, positions: Tensor) -> Tensor:
     """Copies each distinct word's row to the positions where it stands."""

@@ -21,7 +21,9 @@ class Pulled(Learner):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._names = {parameter: name for name, parameter in self.named_parameters()}
+        self._names: dict[Tensor, str] = {
+            parameter: name for name, parameter in self.named_parameters()
+        }
         # By member: the Fisher summed over earlier domains, where the method has a use for it.
         self._fisher_sums: list[Weights] = [{} for _ in job.members]
         self._pulled = any(m.parent and _strength(m) is not None for m in job.members)

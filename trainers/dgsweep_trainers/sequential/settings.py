@@ -1,13 +1,10 @@
 """Settings of the SDA paper's methods."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from dgsweep_trainers.settings import MethodSettings, Range
-
-Space = Mapping[str, Range | tuple[Any, ...]]
+from dgsweep_trainers.settings import Course, MethodSettings, Range, Space
 
 
 class Init(MethodSettings):
@@ -15,7 +12,7 @@ class Init(MethodSettings):
 
     name = "init"
     implementation = "dgsweep_trainers.sequential.pulled:Pulled"
-    course = "sequential"
+    course: ClassVar[Course] = "sequential"
     stackable = True
 
     def at_stage(self, position: int) -> MethodSettings:

@@ -1,0 +1,172 @@
+"""Sweeps on a real Ray, started by the command itself."""
+
+import contextlib
+import ipaddress
+import json
+import os
+import signal
+import socket
+import time
+
+import psutil
+import pytest
+
+from tests.helpers import dgsweep, predictions, run, start, sweep_file
+
+SWEEP = {
+    "architectures": [{"name": "cnn", "filters": 4}, {"name": "lstm", "hidden": 4}],
+    "methods": ["init", "ewc", "hat"],
+    "orderings": [["books", "dvd", "electronics"], "anti-curriculum"],
+    "seeds": 2,
+    "train": {"epochs": 6, "lr": 0.02},
+}
+# Loaded by every Python process that Ray starts. It notes what the trainers are really handed.
+SPY = """
+import json, os, sys
+
+def note(**facts):
+    with open(os.environ["SPY_LOG"], "a") as log:
+        log.write(json.dumps(facts | {"pid": os.getpid()}) + "\\n")
+
+def mapping_of(array):
+    for line in open("/proc/self/maps"):
+        low, high = (int(end, 16) for end in line.split()[0].split("-"))
+        if low <= array.ctypes.data < high:
+            return line
+
+def spy_on(module):
+    original = module.train_stack
+    def train_stack(job, *arguments, **options):
+        import ray.train
+        note(world_size=ray.train.get_context().get_world_size(),
+             memory=[mapping_of(job.train.texts.values), mapping_of(job.vectors)])
+        return original(job, *arguments, **options)
+    module.train_stack = train_stack
+    module.spied_on = True
+
+def hook(event, arguments):
+    if event == "socket.connect" and isinstance(arguments[1], tuple):
+        note(connects_to=arguments[1][0])
+    elif event == "socket.getaddrinfo" and arguments[0]:
+        note(connects_to=str(arguments[0]))
+    elif event == "socket.connect":
+        module = sys.modules.get("dgsweep.execution.train")
+        if module and not hasattr(module, "spied_on"):
+            spy_on(module)
+
+sys.addaudithook(hook)
+"""
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    run(folder, **SWEEP)
+    return predictions(folder / "out")
+
+
+class Running:
+    def __init__(self, folder, *options, **popen):
+        self.out = folder / "out"
+        self._known = self.records()
+        self.process = start(
+            "run", sweep_file(folder, **SWEEP), "--out", self.out, *options, **popen
+        )
+        self.family = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        for process in self.family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    def records(self):
+        return len(list(self.out.glob("records/*.parquet")))
+
+    def wait_for_records(self, count):
+        deadline = time.monotonic() + 180
+        while self.records() < self._known + count:
+            assert self.process.poll() is None, self.process.stdout.read()
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+        self._known = self.records()
+        self.family += psutil.Process(self.process.pid).children(recursive=True)
+
+    def named(self, title):
+        found = []
+        for process in self.family:
+            with contextlib.suppress(psutil.Error):
+                if title in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+    def finish(self, status=0):
+        output = self.process.communicate(timeout=300)[0]
+        assert self.process.returncode == status, output
+        return output
+
+
+def test_train_workers_under_tune_read_shared_memory_and_stay_on_loopback(tmp_path, unbroken):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(SPY)
+    (tmp_path / "trainers").mkdir()
+    (tmp_path / "trainers/__init__.py").write_text("raise ImportError('a folder of the user')")
+    environment = os.environ | {
+        "PYTHONPATH": str(tmp_path / "site"),
+        "SPY_LOG": str(tmp_path / "log"),
+    }
+    with Running(tmp_path, env=environment, cwd=tmp_path) as running:
+        running.wait_for_records(2)
+        assert running.named("ray::Slot")
+        assert running.named("ray::TrainController")
+        workers = {process.pid for process in running.named("ray::RayTrainWorker")}
+        listening = []
+        for process in [psutil.Process(running.process.pid), *running.family]:
+            with contextlib.suppress(psutil.Error):
+                listening += [c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"]
+        output = running.finish()
+
+    notes = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
+    stacks = [note for note in notes if "memory" in note]
+    assert workers & {note["pid"] for note in stacks}
+    assert all(note["world_size"] == 1 for note in stacks)
+    assert all("plasma" in mapping for note in stacks for mapping in note["memory"])
+    contacted = {note["connects_to"] for note in notes if "connects_to" in note} - {"localhost"}
+    assert listening
+    for address in map(ipaddress.ip_address, {*listening, *contacted}):
+        assert (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    before_the_table = output.partition(" in " + str(running.out))[0].splitlines()[2:-1]
+    assert all(" stages, ETA " in line for line in before_the_table), output
+    assert predictions(running.out) == unbroken
+
+
+def test_kills_and_interrupts_change_no_result(tmp_path, unbroken):
+    with Running(tmp_path) as running:
+        running.wait_for_records(3)
+        running.process.kill()
+    with Running(tmp_path) as running:
+        running.wait_for_records(3)
+        os.killpg(running.process.pid, signal.SIGINT)
+        assert "Traceback" not in running.finish(status=130)
+        assert not psutil.wait_procs(running.named("ray::RayTrainWorker"), timeout=20)[1]
+    assert "pending" in dgsweep("status", running.out, status=1).stdout
+    with Running(tmp_path, "--set", "resources.slots=1") as running:
+        for title in ("ray::RayTrainWorker", "ray::Slot"):
+            running.wait_for_records(4)
+            running.named(title)[0].kill()
+        assert running.finish().count("A worker was lost") == 2
+    assert predictions(running.out) == unbroken
+
+
+def test_a_dead_address_is_refused_at_once(tmp_path):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        result = dgsweep(
+            "run", sweep_file(tmp_path), "--out", tmp_path, "--address", address, status=2
+        )
+    assert f"nothing answers at {address}" in result.stderr

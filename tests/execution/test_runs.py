@@ -1,0 +1,172 @@
+"""Whole sweeps in this process: resuming, extending, failing, and what the target cannot touch."""
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from dgsweep.analysis.study import Study
+from dgsweep.datasets.dataset import Review
+from dgsweep.datasets.splits import Split
+from dgsweep.datasets.suites import Demo
+from dgsweep.execution import train
+from dgsweep.store.store import Store
+from tests.helpers import dgsweep, plan, predictions, results, run, sweep_file
+
+LSTM = [{"name": "lstm", "hidden": 4}]
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The (method, domains) of each stage that trains."""
+    log, original = [], train.train_stack
+
+    def logging(job, *arguments, **options):
+        log.extend((member.method.name, *job.domains) for member in job.members)
+        return original(job, *arguments, **options)
+
+    monkeypatch.setattr(train, "train_stack", logging)
+    return log
+
+
+def test_extending_trains_only_what_is_new_and_ancestors_without_weights(tmp_path, trained):
+    run(tmp_path, methods=["init"])
+    trained.clear()
+    run(tmp_path, methods=["init"])
+    assert not trained
+    run(tmp_path, methods=["init"], seeds=2)
+    assert trained == [("init", "books"), ("init", "dvd"), ("init", "electronics")]
+    trained.clear()
+    outlook = plan(tmp_path)
+    assert (outlook["stages"], outlook["stages_done"], outlook["stages_to_train"]) == (5, 3, 3)
+    assert run(tmp_path) == run(tmp_path, out="afresh")
+    assert trained[:3] == [("init", "books"), ("ewc", "dvd"), ("ewc", "electronics")]
+
+
+@pytest.mark.parametrize("records_written", range(5))
+def test_stopping_between_any_two_records_changes_nothing(tmp_path, monkeypatch, records_written):
+    run(tmp_path, out="unbroken", architectures=LSTM)
+    original, budget = Store.write_record, iter(range(records_written))
+
+    def write_until_interrupted(*arguments):
+        if next(budget, None) is None:
+            raise KeyboardInterrupt
+        original(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "write_record", write_until_interrupted)
+        rows = run(tmp_path, status=130, architectures=LSTM)
+    assert "pending" in {row["status"] for row in rows}
+    run(tmp_path, architectures=LSTM)
+    assert predictions(tmp_path / "out") == predictions(tmp_path / "unbroken")
+
+
+def test_damaged_weights_are_trained_again(tmp_path, monkeypatch):
+    expected = run(tmp_path, out="calm")
+    original, writes = train.safetensors.torch.save, iter([b"damaged"])
+    monkeypatch.setattr(
+        train.safetensors.torch, "save", lambda w: next(writes, None) or original(w)
+    )
+    assert run(tmp_path) == expected
+
+
+def test_a_diverged_stage_fails_only_its_own_trials(tmp_path):
+    methods = ["init", {"name": "imm-mean", "strength": 1e30}, "ewc"]
+    options = {
+        "architectures": LSTM,
+        "methods": methods,
+        "train": {"optimizer": "sgd", "epochs": 2},
+    }
+    rows = run(tmp_path, status=1, **options)
+    assert [row["status"] for row in rows] == ["done", "failed", "done"]
+    assert rows[1]["accuracy"] is None
+    assert "1 failed: diverged" in dgsweep("status", tmp_path / "out", status=1).stdout
+    assert "1 failed" in dgsweep("report", tmp_path / "out").stdout
+
+
+def test_an_exception_fails_one_member_of_a_stack_and_is_retried_next_time(tmp_path, monkeypatch):
+    def broken(*_):
+        raise RuntimeError("no Fisher today")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("dgsweep_trainers.sequential.pulled.fisher_information", broken)
+        rows = run(tmp_path, status=1, architectures=LSTM)
+    assert [row["error"] for row in rows] == [None, "RuntimeError: no Fisher today"]
+    assert [row["status"] for row in run(tmp_path, architectures=LSTM)] == ["done", "done"]
+
+
+def test_ranked_orderings_follow_the_single_source_runs(tmp_path, trained):
+    options = {
+        "orderings": ["anti-curriculum", "curriculum"],
+        "data": {"name": "demo", "reviews": 200},
+    }
+    rows = run(tmp_path, methods=["single", "init"], **options)
+    assert len(trained) == 3 + 2 * 2
+    study = Study.open(tmp_path / "out")
+    data = study.store.read_manifest()[1].to_pydict()
+    domain, label, split = (np.array(data[name]) for name in ("domain", "label", "split"))
+
+    def ease(number):
+        record = study.record(study.manifest.trials[number].stages[0])
+        right = record.probabilities["final"].argmax(1) == label[record.rows]
+        scored = (split == Split.VALIDATION)[record.rows]
+        return sum(right[scored & (domain[record.rows] == n)].mean() for n in {0, 1, 2} - {number})
+
+    hardest_first = [study.manifest.domains[number] for number in sorted(range(3), key=ease)]
+    assert [row["ordering"].split(">") for row in rows[3:]] == [hardest_first, hardest_first[::-1]]
+
+
+def test_resources_that_the_machine_lacks_fail_at_once(tmp_path):
+    path = sweep_file(tmp_path, resources={"cpus": 4096})
+    result = dgsweep("run", path, "--out", tmp_path / "out", "--in-process", status=2)
+    assert "needs 4096 CPUs" in result.stderr
+
+
+def weights_by_word(folder, monkeypatch, **changes):
+    """The weights of every stage, leaves included, with word ids spelt out."""
+    folder.mkdir()
+    found, original = [], train.StackTrainer._train
+
+    def keeping(self, stack, *arguments):
+        report = original(
+            self, train.replace(stack, keep_weights=frozenset(stack.keys)), *arguments
+        )
+        for key in stack.keys:
+            weights = safetensors.numpy.load(self._store.weights.read(key))
+            for name in (name for name in weights if name.endswith(("ids", "seen_words"))):
+                weights[name] = (
+                    self._shared.tables["vectors"]["word"].take(weights[name]).to_pylist()
+                )
+            found.append(weights)
+        return report
+
+    with monkeypatch.context() as patch:
+        patch.setattr(train.StackTrainer, "_train", keeping)
+        run(folder, **changes)
+    return found
+
+
+def with_noise_for(target, monkeypatch):
+    original, rng = Demo.read, np.random.default_rng(0)
+
+    def noise():
+        words = ["".join(rng.choice(list("abcdefghijklmnopqrstuvwxyz"), 3)) for _ in range(30)]
+        return Review(target, str(rng.choice(["negative", "positive"])), " ".join(words))
+
+    monkeypatch.setattr(
+        Demo, "read", lambda self: [noise() if r.domain == target else r for r in original(self)]
+    )
+
+
+def test_noise_in_place_of_the_target_leaves_the_weights_identical(tmp_path, monkeypatch):
+    options = {
+        "targets": ["books"],
+        "orderings": "anti-curriculum",
+        "architectures": [{"name": "cnn", "filters": 4}, *LSTM, "alstm", "te"],
+        "methods": ["combined", "init", "ewc", "imm-mean", "imm-mode", "hat"],
+    }
+    real = weights_by_word(tmp_path / "real", monkeypatch, **options)
+    with_noise_for("books", monkeypatch)
+    noisy = weights_by_word(tmp_path / "noisy", monkeypatch, **options)
+    assert len(real) == 4 * (1 + 3 + 4 * 2 + 3)
+    np.testing.assert_equal(noisy, real)
+    assert results(tmp_path / "noisy/out") != results(tmp_path / "real/out")

@@ -1,0 +1,71 @@
+"""Small sweeps, and the command as a user runs it."""
+
+import json
+import subprocess
+import sys
+
+import yaml
+from click.testing import CliRunner
+
+from dgsweep.cli import main
+
+TINY = {
+    "data": {"name": "demo", "reviews": 60},
+    "targets": ["kitchen"],
+    "architectures": [{"name": "cnn", "filters": 4}],
+    "methods": ["init", "ewc"],
+    "orderings": [["books", "dvd", "electronics"]],
+    "seeds": 1,
+    "vectors": "random-10",
+    "train": {"epochs": 2, "lr": 0.02},
+}
+
+
+def sweep_file(folder, name="sweep.yaml", **changes):
+    path = folder / name
+    path.write_text(yaml.safe_dump(TINY | changes, sort_keys=False))
+    return path
+
+
+def dgsweep(*arguments, status=0):
+    """Runs the command in this process."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def run(folder, out="out", status=0, **changes):
+    dgsweep(
+        "run", sweep_file(folder, **changes), "--out", folder / out, "--in-process", status=status
+    )
+    return results(folder / out)
+
+
+def plan(folder, out="out", **changes):
+    arguments = ("plan", sweep_file(folder, **changes), "--out", folder / out, "--json")
+    return json.loads(dgsweep(*arguments).stdout)
+
+
+def results(out):
+    return json.loads(dgsweep("results", out, "--format", "json").stdout)
+
+
+def start(*arguments, **options):
+    """Starts the command in a process group of its own, as a shell does."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "dgsweep", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        **options,
+    )
+
+
+def predictions(out):
+    """Every record's probabilities, to the bit."""
+    from dgsweep.store.store import Store
+
+    store = Store(out)
+    keys = (path.stem for path in (out / "records").glob("*.parquet"))
+    return {key: store.read_record(key).probabilities["final"].tobytes() for key in keys}

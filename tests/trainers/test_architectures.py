@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dgsweep_trainers.architectures.layers import Dropout, keep_mask
+from dgsweep_trainers.architectures.recurrence import Recurrence
+from dgsweep_trainers.catalog import ARCHITECTURES
+from dgsweep_trainers.examples import Texts
+from dgsweep_trainers.sequential.settings import Init
+from dgsweep_trainers.settings import TrainSettings
+from tests.trainers.toys import SHAPES, TARGET, VECTORS, build, toy_job, train
+
+
+@pytest.mark.parametrize("architecture", SHAPES)
+def test_padding_changes_no_prediction(architecture):
+    learner = build(toy_job(architecture, [Init()])).eval()
+    together = learner.evaluate(learner.outputs, TARGET.texts)["final"][0]
+    for row in range(len(TARGET)):
+        alone = learner.evaluate(learner.outputs, TARGET.texts[row : row + 1])["final"][0, 0]
+        np.testing.assert_allclose(alone, together[row], atol=1e-12)
+
+
+@pytest.mark.parametrize("architecture", SHAPES)
+def test_bfloat16_stays_close_to_float64(architecture):
+    exact, rounded = (
+        train(toy_job(architecture, [Init()], precision=precision, lr=0.003))[0].probabilities
+        for precision in ("float64", "bfloat16")
+    )
+    assert 0 < np.abs(exact["final"] - rounded["final"]).max() < 0.03
+
+
+def test_only_the_training_words_are_parameters():
+    job = toy_job("cnn", [Init()])
+    trained_words = {0, *job.train.texts.packed().tolist()}
+    assert build(job).backbone.table.rows.shape[1] == len(trained_words) < len(VECTORS)
+
+
+def test_attention_sums_to_one_over_each_text():
+    [outcome] = train(toy_job("alstm", [Init()]), attention=TARGET.texts)
+    assert [len(weights) for weights in outcome.attention] == TARGET.texts.lengths.tolist()
+    np.testing.assert_allclose([sum(weights) for weights in outcome.attention], 1)
+
+
+def test_the_recurrence_has_the_right_gradient():
+    torch.manual_seed(0)
+    inputs = [
+        torch.randn(s, dtype=torch.float64).requires_grad_() for s in ((4, 2, 3, 8), (2, 2, 8))
+    ]
+    assert torch.autograd.gradcheck(Recurrence.apply, inputs)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_drops_at_its_rate_in_every_part_of_a_draw(rate):
+    mask = keep_mask(torch.empty(50_000, 4), rate, torch.Generator().manual_seed(0))
+    np.testing.assert_allclose((mask == 0).float().mean(0), rate, atol=0.01)
+    assert mask.mean().item() == pytest.approx(1, abs=0.01)
+
+
+def test_members_share_dropout_masks_only_with_their_seed():
+    dropout = Dropout(0.5, torch.device("cpu"))
+    dropout.reseed([1, 2, 1])
+    first, second, third = dropout(torch.ones(3, 100))
+    assert torch.equal(first, third)
+    assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("cnn", (30, 16, 0.001)),
+        ("lstm", (25, 15, 0.001)),
+        ("alstm", (30, 35, 0.0081)),
+        ("te", (30, 35, 0.001)),
+    ],
+)
+def test_the_defaults_are_the_papers(name, expected):
+    settings = TrainSettings(**ARCHITECTURES[name].train_defaults)
+    assert (settings.epochs, settings.batch_size, settings.lr) == expected
+    assert (settings.max_tokens, settings.patience) == (40, 10)
+
+
+@given(
+    st.lists(st.lists(st.integers(1, 99), min_size=1, max_size=9), min_size=1), st.integers(1, 9)
+)
+def test_texts_agree_with_lists(rows, limit):
+    lengths = np.array([len(row) for row in rows])
+    texts = Texts(np.concatenate(rows), np.cumsum(lengths) - lengths, lengths).truncated(limit)
+    expected = [row[:limit] for row in reversed(rows)]
+    assert texts[::-1].packed().tolist() == [token for row in expected for token in row]
+    assert [[token for token in row if token] for row in texts[::-1].padded()] == expected
+    assert sorted(np.concatenate(list(texts.by_length(12)))) == list(range(len(rows)))
