@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 READY = $(VENV)/installed
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install models
 
 demo: $(READY)
 	$(BIN)/dgsweep run demo
@@ -18,6 +18,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 install: $(READY)
+
+# Tests of real pretrained models are skipped until this has fetched them (0.9 GB).
+models: $(READY)
+	$(BIN)/python -m tests.real_models
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -1,8 +1,11 @@
+import functools
 import os
 
 import pytest
 from hypothesis import settings
 
+# No test reaches the hub: those that need a real model use the cache, which `make models` fills.
+os.environ["HF_HUB_OFFLINE"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
@@ -13,3 +16,11 @@ def private_cache(tmp_path_factory):
     os.environ["DGSWEEP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["RAY_ADDRESS"] = "local"
     os.environ.pop("DGSWEEP_DATA_MIRROR", None)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Gives the folder of a tiny model of the kind asked for."""
+    from tests.tiny_models import save_model
+
+    return functools.cache(lambda kind="bert": save_model(tmp_path_factory.mktemp(kind), kind))

@@ -1,6 +1,7 @@
 """Small sweeps, and the command as a user runs it."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -58,6 +59,8 @@ def start(*arguments, **options):
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
+        # A shell ignores Ctrl-C in its background jobs, and their children would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **options,
     )
 

@@ -8,9 +8,11 @@ import signal
 import socket
 import time
 
+import numpy as np
 import psutil
 import pytest
 
+from dgsweep.store.store import Store
 from tests.helpers import dgsweep, predictions, run, start, sweep_file
 
 SWEEP = {
@@ -66,11 +68,11 @@ def unbroken(tmp_path_factory):
 
 
 class Running:
-    def __init__(self, folder, *options, **popen):
+    def __init__(self, folder, *options, sweep=SWEEP, **popen):
         self.out = folder / "out"
         self._known = self.records()
         self.process = start(
-            "run", sweep_file(folder, **SWEEP), "--out", self.out, *options, **popen
+            "run", sweep_file(folder, **sweep), "--out", self.out, *options, **popen
         )
         self.family = []
 
@@ -88,8 +90,11 @@ class Running:
         return len(list(self.out.glob("records/*.parquet")))
 
     def wait_for_records(self, count):
+        self.wait_for(lambda: self.records() >= self._known + count)
+
+    def wait_for(self, condition):
         deadline = time.monotonic() + 180
-        while self.records() < self._known + count:
+        while not condition():
             assert self.process.poll() is None, self.process.stdout.read()
             assert time.monotonic() < deadline
             time.sleep(0.02)
@@ -170,3 +175,37 @@ def test_a_dead_address_is_refused_at_once(tmp_path):
             "run", sweep_file(tmp_path), "--out", tmp_path, "--address", address, status=2
         )
     assert f"nothing answers at {address}" in result.stderr
+
+
+def test_two_workers_match_one_beside_small_stacks_and_resume_mid_stage(tmp_path, tiny_model):
+    encoder = {"name": "encoder", "model": tiny_model(), "dropout": 0}
+    sweep = {
+        "architectures": [{"name": "cnn", "filters": 4}, encoder],
+        "methods": ["coral", "ewc"],
+        "train": {
+            "epochs": 8,
+            "lr": 0.001,
+            "max_tokens": 32,
+            "batch_size": 7,
+            "precision": "float64",
+        },
+        "resources": {"workers": 2, "checkpoint_seconds": 0},
+    }
+    run(tmp_path, out="one", **sweep)
+    alone = Store(tmp_path / "one")
+    long_stage = next(
+        t for t in alone.read_manifest()[0].trials if t.architecture == "encoder"
+    ).stages[0]
+    with Running(tmp_path, sweep=sweep) as running:
+        running.wait_for(running.out.joinpath("checkpoints", f"{long_stage}.safetensors").exists)
+        running.named("ray::RayTrainWorker")[-1].kill()
+        running.finish()
+    together = Store(running.out)
+    assert together.read_record(long_stage).about["runtime"]["workers"] == "2"
+    assert together.read_record(long_stage).about["diagnostics"]["resumed_at_step"] > 0
+    assert not together.checkpoints.present()
+    for key in predictions(tmp_path / "one"):
+        found, expected = (
+            store.read_record(key).probabilities["final"] for store in (together, alone)
+        )
+        np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -3,13 +3,15 @@
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 
 from dgsweep.analysis.study import Study
 from dgsweep.datasets.dataset import Review
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.suites import Demo
-from dgsweep.execution import train
+from dgsweep.execution import stage_data, train
 from dgsweep.store.store import Store
+from dgsweep_trainers.catalog import METHODS
 from tests.helpers import dgsweep, plan, predictions, results, run, sweep_file
 
 LSTM = [{"name": "lstm", "hidden": 4}]
@@ -170,3 +172,37 @@ def test_noise_in_place_of_the_target_leaves_the_weights_identical(tmp_path, mon
     assert len(real) == 4 * (1 + 3 + 4 * 2 + 3)
     np.testing.assert_equal(noisy, real)
     assert results(tmp_path / "noisy/out") != results(tmp_path / "real/out")
+
+
+def test_no_pooled_method_sees_the_target_and_moe_a_sees_only_its_text(tmp_path, monkeypatch):
+    blind = [
+        name for name, kind in METHODS.items() if kind.course == "pooled" and kind.access == "none"
+    ]
+    options = {"targets": ["books"], "orderings": "all", "methods": [*blind, "moe-a"]}
+    real = weights_by_word(tmp_path / "real", monkeypatch, **options)
+    original = stage_data.StageData.__init__
+
+    def with_flipped_target_labels(self, *arguments):
+        original(self, *arguments)
+        self._label = np.where(self._domain == 0, 1 - self._label, self._label)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stage_data.StageData, "__init__", with_flipped_target_labels)
+        np.testing.assert_equal(weights_by_word(tmp_path / "flipped", monkeypatch, **options), real)
+    with_noise_for("books", monkeypatch)
+    noisy = weights_by_word(tmp_path / "noisy", monkeypatch, **options)
+    np.testing.assert_equal(noisy[:-1], real[:-1])
+    assert not np.array_equal(noisy[-1]["backbone.kernel"], real[-1]["backbone.kernel"])
+    # The demo has no unlabelled text, so MoE-A read the training split, and is not scored on it.
+    assert [row["test_rows"] for row in results(tmp_path / "real/out")[-2:]] == [60, 21]
+
+
+def test_running_out_of_memory_names_activation_checkpointing(tmp_path, tiny_model, monkeypatch):
+    monkeypatch.setattr(
+        "dgsweep_trainers.architectures.packed._linear", lambda *_: torch.empty(2**60)
+    )
+    architectures = [{"name": "encoder", "model": tiny_model()}]
+    [row] = run(
+        tmp_path, status=1, architectures=architectures, methods="erm", train={"max_tokens": 16}
+    )
+    assert "out of memory; give the encoder `activation_checkpointing: true`" in row["error"]

@@ -1,6 +1,7 @@
 """Every architecture and method, by the name that sweep files use."""
 
 from dgsweep_trainers.architectures import settings as architectures
+from dgsweep_trainers.generalization import settings as generalization
 from dgsweep_trainers.sequential import settings as sequential
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings
 
@@ -10,4 +11,6 @@ LOOP_VERSION = 1
 ARCHITECTURES: dict[str, type[ArchitectureSettings]] = {
     kind.name: kind for kind in architectures.ALL
 }
-METHODS: dict[str, type[MethodSettings]] = {kind.name: kind for kind in sequential.ALL}
+METHODS: dict[str, type[MethodSettings]] = {
+    kind.name: kind for kind in (*sequential.ALL, *generalization.ALL)
+}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-Rows = np.ndarray | slice
+Rows = np.ndarray | slice | int | None
 # The word id of padding. Its vector is zero and never trains.
 PAD = 0
 

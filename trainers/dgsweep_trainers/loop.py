@@ -15,7 +15,8 @@ from dgsweep_trainers.validation import Standing, validation_scores
 
 class Loop:
     def __init__(self, learner: Learner) -> None:
-        self.learner, self.job = learner, learner.job
+        self.job = learner.job
+        self.learner = learner.to(self.job.runtime.device, self.job.runtime.dtype)
         settings = self.job.settings
         self.optimisers = {
             name: Optimiser(group, settings) for name, group in learner.groups().items()
@@ -26,6 +27,7 @@ class Loop:
         self.steps_per_epoch = len(learner.batches(0, 0))
         self.total_steps = settings.epochs * self.steps_per_epoch
         self.loss_sum = self.job.runtime.tensor(np.zeros(len(self.job.members)))
+        self.updates = 0
         self._clock = time.perf_counter()
 
     @property
@@ -69,10 +71,12 @@ class Loop:
         with torch.no_grad():
             self.learner.start_gradients(optimiser.parameters, optimiser.gradients)
         loss.sum().backward()
+        self.job.runtime.team.average(optimiser.gradients)
         # A method or a schedule that changes the rate trains in a stack of one.
         optimiser.step(self.job.settings.lr * self.standings[members[0]].lr_factor, len(members))
         if group == "model":
             self.loss_sum += loss.detach()
+            self.updates += 1
 
     def restart_optimisers(self, lr_factor: float = 1.0) -> None:
         self.standings[0].lr_factor *= lr_factor
@@ -95,8 +99,9 @@ class Loop:
         learner.eval()
         learner.before_evaluation()
         outputs = learner.evaluate(learner.validation_outputs, validation.texts)[MAIN_OUTPUT]
-        train_losses = (self.loss_sum / self.steps_per_epoch).tolist()
+        train_losses = (self.loss_sum / self.updates).tolist()
         self.loss_sum.zero_()
+        self.updates = 0
         for position, member in enumerate(learner.members):
             scores = validation_scores(outputs[position], validation)
             if self.standings[member].observe(train_losses[position], scores, self.job.settings):

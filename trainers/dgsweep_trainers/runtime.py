@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgsweep_trainers.team import ALONE, Team
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
@@ -17,13 +19,14 @@ class Runtime:
     # Weights, losses and optimisers use `dtype`; the backbone's products use `compute_dtype`.
     dtype: torch.dtype = torch.float32
     compute_dtype: torch.dtype = torch.float32
+    team: Team = ALONE
 
     @classmethod
-    def choose(cls, device: torch.device, precision: str) -> "Runtime":
+    def choose(cls, device: torch.device, precision: str, team: Team = ALONE) -> "Runtime":
         if precision == "auto":
             precision = "bfloat16" if _has_bfloat16(device) else "float32"
         compute_dtype = getattr(torch, precision)
-        return cls(device, torch.promote_types(compute_dtype, torch.float32), compute_dtype)
+        return cls(device, torch.promote_types(compute_dtype, torch.float32), compute_dtype, team)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Moves an array to the device, as `dtype` if it holds real numbers."""
@@ -42,6 +45,8 @@ class Runtime:
         return {
             "device": torch.cuda.get_device_name(self.device) if on_gpu else self.device.type,
             "precision": str(self.compute_dtype).removeprefix("torch."),
+            "threads": str(torch.get_num_threads()),
+            "workers": str(self.team.size),
             "torch": torch.__version__,
         }
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
+from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job, Outcome, Request
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
@@ -16,6 +17,7 @@ def train_stack(
     job: Job,
     requests: Sequence[Request],
     on_progress: Callable[[float], None] = lambda fraction: None,
+    checkpoints: Checkpoints | None = None,
 ) -> list[Outcome]:
     """Returns one outcome per member. A member that diverges fails alone."""
     started = time.perf_counter()
@@ -32,7 +34,15 @@ def train_stack(
                     scored = _probabilities(learner, requests[member].scored)[MAIN_OUTPUT]
                 outcomes[member].probabilities[f"epoch-{loop.epoch + 1}"] = scored
 
-    loop.run(lambda: on_progress(loop.steps_done / loop.total_steps), record_epoch)
+    def after_step() -> None:
+        if checkpoints:
+            checkpoints.save_if_due(loop, outcomes[0].probabilities)
+        on_progress(loop.steps_done / loop.total_steps)
+
+    if checkpoints:
+        assert len(job.members) == 1
+        checkpoints.resume(loop, outcomes[0].probabilities)
+    loop.run(after_step, record_epoch)
     for member, (standing, outcome) in enumerate(zip(loop.standings, outcomes, strict=True)):
         started = time.perf_counter()
         outcome.curve, outcome.best_epoch = standing.curve, standing.best_epoch

@@ -4,7 +4,7 @@ import math
 
 import pyarrow as pa
 
-from dgsweep.analysis.scores import WHOLE
+from dgsweep.analysis.scores import WHOLE, unseen
 from dgsweep.analysis.study import Study
 from dgsweep.store.manifest import Trial
 
@@ -32,7 +32,7 @@ def _row(study: Study, trial: Trial) -> dict[str, object]:
     if status != "done":
         return row | {"error": study.cause(trial)}
     scorer, record = study.scorer, study.record(trial.stages[-1])
-    rows = scorer.rows(trial.target, trial.sources, WHOLE)
+    rows = scorer.rows(trial.target, trial.sources, unseen(WHOLE, record))
     scores = {
         "accuracy": scorer.score(record, rows, "accuracy"),
         "macro_f1": scorer.score(record, rows, "macro-f1"),

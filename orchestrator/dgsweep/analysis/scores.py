@@ -13,6 +13,12 @@ WHOLE = (Split.TRAIN, Split.VALIDATION, Split.TEST)
 VALIDATION = (Split.VALIDATION,)
 
 
+def unseen(splits: tuple[Split, ...], *records: Record) -> tuple[Split, ...]:
+    """Those of the target's splits that none of the stages read as unlabelled text."""
+    read = {record.about.get("unlabelled", {}).get("split") for record in records}
+    return tuple(split for split in splits if split.name.lower() not in read)
+
+
 def accuracy(confusion: np.ndarray) -> np.ndarray:
     """Of confusion counts [..., true, predicted], in percent."""
     return 100 * np.trace(confusion, axis1=-2, axis2=-1) / confusion.sum(axis=(-2, -1))

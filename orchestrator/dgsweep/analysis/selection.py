@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from dgsweep.analysis.scores import VALIDATION, WHOLE
+from dgsweep.analysis.scores import VALIDATION, WHOLE, unseen
 from dgsweep.analysis.study import Study
 from dgsweep.datasets.splits import Split
 from dgsweep.store.manifest import Trial
@@ -81,8 +81,10 @@ def _merits(study: Study, trial: Trial, rule: str) -> dict[int | None, float]:
     if rule == "source" or not trial.left_out:
         return {None: scorer.source_score(record, trial.sources, metric)}
     held_out = [
-        (study.record(key), scorer.rows(source, trial.sources, WHOLE))
-        for source, key in zip(trial.left_out, trial.left_out_stages, strict=True)
+        (probe, scorer.rows(source, trial.sources, unseen(WHOLE, probe)))
+        for source, probe in zip(
+            trial.left_out, map(study.record, trial.left_out_stages), strict=True
+        )
     ]
     epochs = min((_epochs(probe) for probe, _ in held_out), key=len)
     outputs: dict[int | None, str] = {epoch: f"epoch-{epoch}" for epoch in epochs}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
+from dgsweep.analysis.scores import unseen
 from dgsweep.analysis.selection import RULE_NAMES, chosen_output, reported_splits, select
 from dgsweep.analysis.study import Study
 from dgsweep.store.manifest import Trial
@@ -56,7 +57,9 @@ def _by_seed(study: Study, cells: list[list[Trial]], rule: str) -> dict[int, flo
         for trial in trials:
             if choice and trial.settings == choice.settings and study.status(trial) == "done":
                 record = study.record(trial.stages[-1])
-                rows = study.scorer.rows(trial.target, trial.sources, reported_splits(rule))
+                rows = study.scorer.rows(
+                    trial.target, trial.sources, unseen(reported_splits(rule), record)
+                )
                 output = chosen_output(record, rule, choice)
                 score = study.scorer.score(record, rows, study.manifest.metric, output)
                 scores.setdefault(trial.seed, []).append(score)

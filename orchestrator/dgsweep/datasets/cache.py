@@ -19,6 +19,12 @@ def table_path(name: str) -> Path:
     return cache_folder() / "tables" / f"{name}.arrow"
 
 
+def file_stamp(path: Path) -> list[object]:
+    """Changes when the file does, and costs nothing to take."""
+    status = path.stat()
+    return [str(path.resolve()), status.st_size, status.st_mtime_ns]
+
+
 def cached_table(name: str, make: Callable[[], pa.Table]) -> pa.Table:
     """`name` must change with anything that the table's content depends on."""
     path = table_path(name)

@@ -1,22 +1,36 @@
 """Everything that a sweep's trainers read, made no sooner than it is needed."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 import pyarrow as pa
 
 from dgsweep.datasets.dataset import Dataset, build_dataset
 from dgsweep.datasets.downloads import Download
+from dgsweep.datasets.models import Model, ModelFacts
 from dgsweep.datasets.splits import Shares
 from dgsweep.datasets.suites import Suite
 from dgsweep.datasets.vectors import Vectors, matrix_of
 from dgsweep.datasets.words import WORDS_VERSION, word_tables
 from dgsweep.errors import SettingError
 from dgsweep.hashing import digest
-from dgsweep_trainers.architectures.settings import Transformer
+from dgsweep_trainers.architectures.settings import Encoder, Transformer
 from dgsweep_trainers.settings import ArchitectureSettings, TrainSettings
 
 ROWS, WORD_TOKENS, VECTORS = "rows", "words", "vectors"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the stages of one architecture read."""
+
+    architecture: ArchitectureSettings
+    # Names all of it, for the stages' keys.
+    identity: str
+    # The token table, then any others.
+    tables: tuple[str, ...]
+    model: ModelFacts | None = None
 
 
 class Inputs:
@@ -26,44 +40,63 @@ class Inputs:
         self.suite, self.vectors = suite, Vectors(vectors)
         self._shares = shares
         self.readable = not (offline and any(file.needs_network for file in suite.downloads()))
+        self._offline = offline
+        self._model = cache(Model)
         self._tables: dict[str, pa.Table] = {}
+        self._makers: dict[str, Callable[[], pa.Table]] = {
+            ROWS: lambda: self.dataset.rows,
+            WORD_TOKENS: lambda: word_tables(self.dataset)[0],
+            VECTORS: lambda: self.vectors.table(word_tables(self.dataset)[1]),
+        }
 
     @cached_property
     def dataset(self) -> Dataset:
         return build_dataset(self.suite.read(), self._shares)
 
-    def pending_downloads(self, architectures: Iterable[ArchitectureSettings]) -> list[Download]:
-        files = [*self.suite.downloads(), *self.vectors.downloads()]
-        return [file for file in files if file.needs_network]
+    def model(self, encoder: Encoder) -> Model:
+        return self._model(encoder.model, encoder.revision, encoder.trust_remote_code)
 
-    def identity(self, architecture: ArchitectureSettings, train: TrainSettings) -> str:
-        """Names all that a stage of this architecture reads, for the stage's key."""
+    def pending_downloads(self, architectures: Iterable[ArchitectureSettings]) -> list[Download]:
+        files = [file for file in self.suite.downloads() if file.needs_network]
+        for architecture in architectures:
+            if not isinstance(architecture, Encoder):
+                files += [file for file in self.vectors.downloads() if file.needs_network]
+            elif self.model(architecture).needs_network:
+                files.append(self.model(architecture).download())
+        return list(dict.fromkeys(files))
+
+    def reading(self, architecture: ArchitectureSettings, train: TrainSettings) -> Reading:
+        """Checks that the architecture can work on these inputs."""
+        fingerprint = self.dataset.fingerprint if self.readable else None
+        if isinstance(architecture, Encoder):
+            return self._encoder_reading(architecture, train.max_tokens, fingerprint)
         if not self.readable:
-            return "not downloaded"
+            return Reading(architecture, "not downloaded", ())
         if isinstance(architecture, Transformer) and self._vector_size % architecture.heads:
             raise SettingError(
                 ["vectors"],
                 f"te's {architecture.heads} heads must divide the size of the word vectors,"
                 f" {self._vector_size}; set its `heads`",
             )
-        return digest(self.dataset.fingerprint, WORDS_VERSION, self._vectors_identity)
-
-    def table_names(
-        self, architecture: ArchitectureSettings, train: TrainSettings
-    ) -> tuple[str, ...]:
-        """The token table that a stage reads, then any others."""
-        return (WORD_TOKENS, VECTORS)
+        identity = digest(fingerprint, WORDS_VERSION, self._vectors_identity)
+        return Reading(architecture, identity, (WORD_TOKENS, VECTORS))
 
     def table(self, name: str) -> pa.Table:
         if name not in self._tables:
-            self._tables[name] = self._make(name)
+            self._tables[name] = self._makers[name]()
         return self._tables[name]
 
-    def _make(self, name: str) -> pa.Table:
-        if name == ROWS:
-            return self.dataset.rows
-        tokens, words = word_tables(self.dataset)
-        return tokens if name == WORD_TOKENS else self.vectors.table(words)
+    def _encoder_reading(
+        self, encoder: Encoder, max_tokens: int, fingerprint: str | None
+    ) -> Reading:
+        model = self.model(encoder)
+        if self._offline and model.needs_network:
+            return Reading(encoder, f"{model.name}, not downloaded", ())
+        model.check_length(max_tokens)
+        name = f"tokens of {model.identity} up to {max_tokens}"
+        self._makers[name] = lambda: model.tokens(self.dataset, max_tokens)
+        identity = digest(fingerprint, model.identity)
+        return Reading(model.pinned(encoder), identity, (name,), model.facts)
 
     @cached_property
     def _vector_size(self) -> int:

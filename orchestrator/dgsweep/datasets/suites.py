@@ -2,18 +2,36 @@
 
 import json
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import Field
 
+from dgsweep.datasets.blitzer import read_release
 from dgsweep.datasets.dataset import Review
 from dgsweep.datasets.demo import demo_domains, demo_reviews
 from dgsweep.datasets.downloads import Download
 from dgsweep.datasets.readers import READERS
+from dgsweep.errors import SettingError
 from dgsweep_trainers.settings import Settings
+
+_AMAZON_SOURCES = ("books", "dvd", "electronics", "kitchen")
+_FULL_ARCHIVE = Download(
+    "unprocessed.tar.gz",
+    "https://www.cs.jhu.edu/~mdredze/datasets/sentiment/unprocessed.tar.gz",
+    bytes=1_500_000_000,
+    alternative="Or give its place: --set data.path=FILE.",
+)
+_FULL_DOMAINS = (
+    "apparel automotive baby beauty books camera_photo cell_phones_service computer_video_games dvd"
+    " electronics gourmet_food grocery health_personal_care jewelry_watches kitchen magazines music"
+    " musical_instruments office_products outdoor_living software sports_outdoors tools_hardware"
+    " toys_games video"
+)
 
 
 class Suite(Settings):
@@ -21,7 +39,6 @@ class Suite(Settings):
     # Shown with every result.
     description: ClassVar[str]
     default_vectors: ClassVar[str] = "glove-840b"
-    default_sources: ClassVar[tuple[str, ...] | None] = None
 
     @abstractmethod
     def domain_names(self) -> tuple[str, ...]:
@@ -32,6 +49,10 @@ class Suite(Settings):
 
     def downloads(self) -> list[Download]:
         return []
+
+    def default_sources(self) -> tuple[str, ...] | None:
+        """None leaves each domain out in turn."""
+        return None
 
 
 class Demo(Suite):
@@ -76,7 +97,82 @@ class Amazon(PinnedSuite):
     collections = ("blitzer",)
 
 
-SUITES: dict[str, type[Suite]] = {suite.name: suite for suite in (Demo, Amazon)}
+class AmazonUnseen(PinnedSuite):
+    name = "amazon-unseen"
+    description = (
+        "Amazon reviews (Blitzer et al., 2007); the ten further categories are tokenised,"
+        " lower-case and without titles (Liu, Qiu and Huang, 2017)"
+    )
+    collections = ("blitzer", "unseen")
+
+    def default_sources(self) -> tuple[str, ...]:
+        return _AMAZON_SOURCES
+
+
+class Diverse(PinnedSuite):
+    name = "diverse"
+    description = (
+        "2,000 balanced reviews each of airlines, Amazon products, IMDb films and Yelp restaurants"
+    )
+    collections = ("blitzer", "diverse")
+
+    def domain_names(self) -> tuple[str, ...]:
+        return ("airline", "amazon", "imdb", "yelp")
+
+    def entries(self) -> list[dict[str, Any]]:
+        return [entry for entry in super().entries() if entry["format"] != "text-lines"]
+
+    def read(self) -> Iterator[Review]:
+        """The first 1,000 of each label; Amazon's come equally from its four categories."""
+        taken: Counter[tuple[str, str | None]] = Counter()
+        sample = []
+        for review in super().read():
+            is_amazon = review.domain in _AMAZON_SOURCES
+            taken[review.domain, review.label] += 1
+            if taken[review.domain, review.label] <= (250 if is_amazon else 1000):
+                sample.append(review._replace(domain="amazon") if is_amazon else review)
+        return iter(sorted(sample, key=lambda review: review.domain))
+
+
+class ReviewFolders(Suite):
+    """Any of Blitzer's releases that has running text, as a folder or an archive."""
+
+    name = "reviews"
+    description = "reviews in the format of Blitzer, Dredze and Pereira (2007)"
+
+    path: str | None = None
+
+    def domain_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(review.domain for review in self.read()))
+
+    def read(self) -> Iterator[Review]:
+        if self.path is None:
+            raise SettingError(["data"], "needs the `path` of a folder or an archive")
+        return iter(read_release(Path(self.path)))
+
+
+class AmazonFull(ReviewFolders):
+    name = "amazon-full"
+    description = "the 25 Amazon categories of Blitzer, Dredze and Pereira (2007), version 2"
+
+    def domain_names(self) -> tuple[str, ...]:
+        if any(file.needs_network for file in self.downloads()):
+            return tuple(_FULL_DOMAINS.split())
+        return super().domain_names()
+
+    def downloads(self) -> list[Download]:
+        return [] if self.path else [_FULL_ARCHIVE]
+
+    def read(self) -> Iterator[Review]:
+        return iter(read_release(Path(self.path) if self.path else _FULL_ARCHIVE.fetch()))
+
+    def default_sources(self) -> tuple[str, ...] | None:
+        return _AMAZON_SOURCES if set(_AMAZON_SOURCES) < set(self.domain_names()) else None
+
+
+SUITES: dict[str, type[Suite]] = {
+    suite.name: suite for suite in (Demo, Amazon, AmazonUnseen, AmazonFull, Diverse, ReviewFolders)
+}
 
 
 @cache

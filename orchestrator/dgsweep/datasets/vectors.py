@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from dgsweep.datasets.cache import cached_table
+from dgsweep.datasets.cache import cached_table, file_stamp
 from dgsweep.datasets.downloads import Download
 from dgsweep.errors import InputError, SettingError, unknown
 from dgsweep.hashing import digest
@@ -61,9 +61,7 @@ class Vectors:
         if self.source != GLOVE and self.size:
             return _as_table(words, _random_vectors(words.to_pylist(), self.size))
         path = _GLOVE_FILE.fetch() if self.source == GLOVE else Path(self.source)
-        status = path.stat()
-        file_identity = [str(path.resolve()), status.st_size, status.st_mtime_ns]
-        name = digest("vectors", file_identity, words.to_pylist())
+        name = digest("vectors", file_stamp(path), words.to_pylist())
         return cached_table(name, lambda: _as_table(words, read_vectors(path, words.to_pylist())))
 
 

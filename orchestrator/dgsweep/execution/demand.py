@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dgsweep.errors import SettingError
 from dgsweep.sweeps.plan import Plan
@@ -10,10 +10,12 @@ from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.stages import Recipe
 from dgsweep.sweeps.sweep import Resources
 
-_GIB = 2**30
 # A Tune actor, a Train controller with its helpers, and a worker that has imported torch.
-_SLOT_MEMORY = 1.5 * _GIB
+_SLOT_BYTES = 1.5 * 2**30
 _WORD_LEVEL_GPU_SHARE = 0.25
+# Weights, gradients, two moments and the best weights, and a checkpoint's copy of most of them.
+_BYTES_PER_PARAMETER = 36
+_BYTES_PER_ACTIVATION = 40
 
 
 @dataclass(frozen=True)
@@ -29,26 +31,31 @@ class Demand:
 
     cpus: int
     gpus: float
-    memory: float
+    memory: int = 0
     workers: int = 1
 
     def fits(self, machine: Machine) -> int:
-        pairs = (
-            (machine.cpus, self.cpus),
-            (machine.gpus, self.gpus),
-            (machine.memory, self.memory),
-        )
+        pairs = zip(vars(machine).values(), (self.cpus, self.gpus, self.memory), strict=True)
         return min(math.floor(has / (needs * self.workers)) for has, needs in pairs if needs)
 
 
 class Capacity:
     """Raises at once if no machine could ever run one of the plan's stacks."""
 
-    def __init__(self, machines: Sequence[Machine], resources: Resources, plan: Plan) -> None:
+    def __init__(
+        self, machines: Sequence[Machine], resources: Resources, plan: Plan, one_at_a_time: bool
+    ) -> None:
+        if one_at_a_time:
+            resources = resources.model_copy(update={"workers": 1, "slots": 1})
         self._machines, self._resources = machines, resources
+        self.checkpoint_seconds = resources.checkpoint_seconds
         has_gpu = any(machine.gpus for machine in machines)
         self.device = "cuda" if (has_gpu if resources.gpus is None else resources.gpus) else "cpu"
-        demands = set(map(self._demand, {stage.recipe for stage in plan.stages.values()}))
+        stages = plan.stages.values()
+        self._most_domains = max(len(stage.domains) for stage in stages)
+        first_stages = sum(1 for stage in stages if stage.recipe.model and not stage.parent)
+        self._encoders_at_once = 1 if one_at_a_time else first_stages
+        demands = set(map(self._demand, {stage.recipe for stage in stages}))
         most = max(sum(demand.fits(machine) for machine in machines) for demand in demands)
         self.slots = min(most, resources.slots or most)
 
@@ -56,15 +63,44 @@ class Capacity:
         return self._demand(stack.stages[0].recipe)
 
     def _demand(self, recipe: Recipe) -> Demand:
-        cpus = self._resources.cpus or 1
-        gpus = (self._resources.gpus or _WORD_LEVEL_GPU_SHARE) if self.device == "cuda" else 0
-        able = [machine for machine in self._machines if Demand(cpus, gpus, 0).fits(machine)]
+        asked = self._resources
+        gpus = asked.gpus or (1 if recipe.model else _WORD_LEVEL_GPU_SHARE)
+        workers = asked.workers if recipe.model else 1
+        demand = Demand(asked.cpus or 1, gpus if self.device == "cuda" else 0, workers=workers)
+        if workers > 1 and 0 < demand.gpus < 1:
+            raise SettingError(
+                ("resources", "gpus"), "with several workers, each needs a whole GPU"
+            )
+        able = [machine for machine in self._machines if demand.fits(machine)]
         if not able:
             sizes = sorted({f"{m.cpus:g} CPUs and {m.gpus:g} GPUs" for m in self._machines})
             raise SettingError(
                 ("resources",),
-                f"a stack needs {cpus} CPUs and {gpus:g} GPUs on one machine, and the machines"
-                f" have {'; '.join(sizes)}",
+                f"a stack needs {workers * demand.cpus} CPUs and {workers * demand.gpus:g} GPUs on"
+                f" one machine, and the machines have {'; '.join(sizes)}",
             )
         # Memory is an estimate: it limits how many run at once, but never refuses the first.
-        return Demand(cpus, gpus, int(min(_SLOT_MEMORY, max(machine.memory for machine in able))))
+        largest = max(machine.memory for machine in able) / workers
+        demand = replace(demand, memory=int(min(self._memory(recipe, workers), largest)))
+        if recipe.model and not demand.gpus and not asked.cpus:
+            # A few large stages would leave cores idle, so each takes its share of them.
+            room = {machine: demand.fits(machine) for machine in able if demand.fits(machine)}
+            at_once = math.ceil(self._encoders_at_once / len(room))
+            share = min(m.cpus // (min(fits, at_once) * workers) for m, fits in room.items())
+            demand = replace(demand, cpus=int(share))
+        return demand
+
+    def _memory(self, recipe: Recipe, workers: int) -> float:
+        if not recipe.model:
+            return _SLOT_BYTES
+        tokens = recipe.train.batch_size * self._most_domains * recipe.train.max_tokens / workers
+        activations = tokens * recipe.model.layers * recipe.model.width * (self.device == "cpu")
+        weights = recipe.model.parameters * _BYTES_PER_PARAMETER
+        return _SLOT_BYTES + weights + activations * _BYTES_PER_ACTIVATION
+
+
+def memory_advice(recipe: Recipe) -> str:
+    smaller = "lower train.batch_size, train.max_tokens or resources.slots"
+    if not recipe.model:
+        return smaller
+    return f"give the encoder `activation_checkpointing: true`, or {smaller}"

@@ -34,7 +34,8 @@ class _Releaser(Searcher):
         if stack is None:
             return Searcher.FINISHED if self._schedule.over else None
         self._running[trial_id] = stack
-        return {"order": Order(stack, self._capacity.demand(stack))}
+        demand = self._capacity.demand(stack)
+        return {"order": Order(stack, demand, self._capacity.checkpoint_seconds)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "fraction" in result:

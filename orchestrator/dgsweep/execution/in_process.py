@@ -23,7 +23,9 @@ def this_machine() -> Machine:
 def run_stacks(
     schedule: Schedule, capacity: Capacity, shared: Shared, store: Store, progress: Progress
 ) -> None:
-    trainer = StackTrainer(shared, store, torch.device(capacity.device))
+    trainer = StackTrainer(
+        shared, store, torch.device(capacity.device), capacity.checkpoint_seconds
+    )
     while stack := schedule.take():
         tune_process(capacity.demand(stack).cpus)
         schedule.finish(stack, trainer.train(stack, partial(progress.advance, stack)))

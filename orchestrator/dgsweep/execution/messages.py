@@ -10,6 +10,7 @@ from dgsweep.sweeps.stacks import Stack
 class Order:
     stack: Stack
     demand: Demand
+    checkpoint_seconds: float
 
     def __deepcopy__(self, memo: object) -> "Order":
         # Tune copies a trial's configuration many times over.

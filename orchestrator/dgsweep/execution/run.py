@@ -47,8 +47,8 @@ class _Run:
     def in_this_process(self) -> None:
         from dgsweep.execution import in_process
 
-        shared, capacity = self._shared(), self._capacity([in_process.this_machine()])
-        self._progress.slots = 1
+        shared = self._shared()
+        capacity = self._capacity([in_process.this_machine()], one_at_a_time=True)
         schedule = self.schedule(capacity.device)
         in_process.run_stacks(schedule, capacity, shared, self._store, self._progress)
 
@@ -79,8 +79,8 @@ class _Run:
         tables = {name: self._inputs.table(name) for name in (ROWS, *names)}
         return Shared(self._inputs.dataset.domains, len(self._inputs.dataset.labels), tables)
 
-    def _capacity(self, machines: list[Machine]) -> Capacity:
+    def _capacity(self, machines: list[Machine], one_at_a_time: bool = False) -> Capacity:
         with self._sweep.document.locating_errors():
-            capacity = Capacity(machines, self._sweep.resources, self._plan)
+            capacity = Capacity(machines, self._sweep.resources, self._plan, one_at_a_time)
         self._progress.slots = capacity.slots
         return capacity

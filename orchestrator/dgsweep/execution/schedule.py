@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
+from dgsweep.execution.demand import memory_advice
 from dgsweep.execution.messages import StackReport
 from dgsweep.execution.progress import Progress
 from dgsweep.store.store import Store
@@ -50,6 +51,7 @@ class Schedule:
         )
         for key, cause in failed.items():
             self._fail(key, cause, report.traceback)
+        self._store.checkpoints.discard(report.done)
         self._progress.finish(stack, report.done, failed, report.seconds)
         for stage in stack.stages:
             self._settle(stage.key, stage.key in report.done)
@@ -62,7 +64,10 @@ class Schedule:
 
     def lose(self, stack: Stack, reason: str) -> None:
         """The stack's worker died."""
-        cause = f"its worker died {MAX_ATTEMPTS} times, perhaps for want of memory: {reason}"
+        cause = (
+            f"its worker died {MAX_ATTEMPTS} times ({reason}). If that is for want of memory,"
+            f" {memory_advice(stack.stages[0].recipe)}"
+        )
         if failed := self._out_of_attempts(set(stack.keys), cause):
             self.finish(stack, StackReport(failed=failed))
             return

@@ -73,7 +73,7 @@ class KeptTrainer:
             connection.send(order)
 
     def receive(self) -> Any:
-        """The next message of the first worker, the only one to speak. Raises if any has died."""
+        """The next message: the first worker's, or another's error. Raises if any has died."""
         return cast(Connection, wait(self._connections)[0]).recv()
 
     def close(self) -> None:
@@ -115,6 +115,9 @@ class Slot(tune.Trainable):
             self.cleanup()
             return {"done": True, "lost": str(error) or "its process ended"}
         if isinstance(message, StackReport):
+            if not message.done and self._trainer.workers > 1:
+                # The others may still be waiting for the worker that failed.
+                self.cleanup()
             return {"done": True, "report": message}
         return dict(zip(("fraction", "seconds"), message, strict=True))
 

@@ -55,7 +55,16 @@ class StageData:
     def scored_rows(self, stage: Stage) -> np.ndarray:
         """Every labelled row that the stage's chain does not train on."""
         trained = self._rows([name for s in stage.chain() for name in s.domains], Split.TRAIN)
-        return np.setdiff1d(np.flatnonzero(self._split != Split.UNLABELLED), trained)
+        seen = np.concatenate([trained, self.unlabelled_rows(stage)])
+        return np.setdiff1d(np.flatnonzero(self._split != Split.UNLABELLED), seen)
+
+    def unlabelled_split(self, stage: Stage) -> Split:
+        """The target's unlabelled text, or failing that its training split without the labels."""
+        has_own = stage.target and len(self._rows([stage.target], Split.UNLABELLED))
+        return Split.UNLABELLED if has_own else Split.TRAIN
+
+    def unlabelled_rows(self, stage: Stage) -> np.ndarray:
+        return self._rows([stage.target] if stage.target else [], self.unlabelled_split(stage))
 
     def attention_rows(self) -> np.ndarray:
         """The same few texts for every stage."""

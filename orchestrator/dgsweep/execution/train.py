@@ -4,7 +4,9 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -12,15 +14,18 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
+from dgsweep.execution.demand import memory_advice
 from dgsweep.execution.messages import StackReport
 from dgsweep.execution.stage_data import Shared, StageData
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
 from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.stages import Stage
+from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.job import Inheritance, Job, Member, Outcome, Request
 from dgsweep_trainers.runtime import Runtime
 from dgsweep_trainers.stack import train_stack
+from dgsweep_trainers.team import ALONE, Team
 
 # Is told the fraction of the most steps that the stack may take, and the seconds so far.
 OnProgress = Callable[[float, float], None]
@@ -32,8 +37,18 @@ class _WeightsGone(Exception):
 
 
 class StackTrainer:
-    def __init__(self, shared: Shared, store: Store, device: torch.device) -> None:
+    """In a team, every worker trains and the first alone writes."""
+
+    def __init__(
+        self,
+        shared: Shared,
+        store: Store,
+        device: torch.device,
+        checkpoint_seconds: float,
+        team: Team = ALONE,
+    ) -> None:
         self._shared, self._store, self._device = shared, store, device
+        self._checkpoint_seconds, self._team = checkpoint_seconds, team
         self._version = version("dgsweep")
 
     def train(self, stack: Stack, on_progress: OnProgress) -> StackReport:
@@ -49,6 +64,8 @@ class StackTrainer:
     def _after_error(self, stack: Stack, error: Exception, on_progress: OnProgress) -> StackReport:
         if len(stack.stages) == 1:
             cause = f"{type(error).__name__}: {error}"
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in cause:
+                cause = f"out of memory; {memory_advice(stack.stages[0].recipe)}"
             return StackReport(failed={stack.keys[0]: cause}, traceback=traceback.format_exc())
         # Only the members that also fail alone are at fault.
         traceback.clear_frames(error.__traceback__)
@@ -61,12 +78,12 @@ class StackTrainer:
         data = StageData(self._shared, stack.stages[0].recipe)
         job = self._job(stack, data)
         requests = [self._request(stack, stage, data) for stage in stack.stages]
-        trained = train_stack(job, requests, _now_and_then(on_progress))
+        trained = train_stack(job, requests, _now_and_then(on_progress), self._checkpoints(stack))
         outcomes = dict(zip(stack.stages, trained, strict=True))
         failed = {stage.key: outcome.error for stage, outcome in outcomes.items() if outcome.error}
         done = tuple(key for key in stack.keys if key not in failed)
         for stage, outcome in outcomes.items():
-            if outcome.error:
+            if outcome.error or self._team.rank:
                 continue
             if outcome.weights:
                 weights = {name: value.contiguous() for name, value in outcome.weights.items()}
@@ -75,6 +92,15 @@ class StackTrainer:
                 self._write_record(stage, outcome, data, job.runtime, done)
         return StackReport(done, failed)
 
+    def _checkpoints(self, stack: Stack) -> Checkpoints | None:
+        """A larger stack is short, and reruns whole."""
+        if len(stack.stages) > 1:
+            return None
+        shelf, [key] = self._store.checkpoints, stack.keys
+        return Checkpoints(
+            partial(shelf.read, key), partial(shelf.write, key), self._checkpoint_seconds
+        )
+
     def _job(self, stack: Stack, data: StageData) -> Job:
         first = stack.stages[0]
         parents = {stage.parent for stage in stack.stages}
@@ -82,7 +108,7 @@ class StackTrainer:
         return Job(
             architecture=first.recipe.architecture,
             settings=first.recipe.train,
-            runtime=Runtime.choose(self._device, first.recipe.train.precision),
+            runtime=Runtime.choose(self._device, first.recipe.train.precision, self._team),
             members=tuple(
                 Member(s.recipe.method, s.seed, inherited[s.parent] if s.parent else None)
                 for s in stack.stages
@@ -92,6 +118,7 @@ class StackTrainer:
             train=data.train(first),
             validation=data.validation(first),
             vectors=data.vectors,
+            unlabelled=data.texts[data.unlabelled_rows(first)] if first.target else None,
         )
 
     def _inheritance(self, parent: Stage, data: StageData) -> Inheritance:
@@ -127,7 +154,7 @@ class StackTrainer:
             self._store.features.write(stage.key, safetensors.numpy.save(samples))
         recipe = stage.recipe
         attended = zip(data.attention_rows().tolist(), outcome.attention or [], strict=False)
-        about = {
+        about: dict[str, Any] = {
             "parent": stage.parent.key if stage.parent else None,
             "stack": mates,
             "domains": stage.domains,
@@ -145,6 +172,9 @@ class StackTrainer:
             ],
             "runtime": runtime.describe() | {"dgsweep": self._version},
         }
+        if stage.target:
+            split, rows = data.unlabelled_split(stage).name.lower(), data.unlabelled_rows(stage)
+            about["unlabelled"] = {"domain": stage.target, "split": split, "rows": len(rows)}
         # The record goes last: it is what marks the stage as done.
         self._store.write_record(
             stage.key, Record(about, data.scored_rows(stage), outcome.probabilities)

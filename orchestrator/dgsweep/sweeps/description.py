@@ -18,8 +18,7 @@ def data_tables(sweep: Sweep) -> list[Table]:
     with sweep.document.locating_errors():
         for pair in pairings(sweep):
             for candidate in pair.candidates():
-                inputs.identity(candidate.architecture, candidate.train)
-                names = inputs.table_names(candidate.architecture, candidate.train)
+                names = inputs.reading(candidate.architecture, candidate.train).tables
                 readers = readings.setdefault((names, candidate.train.max_tokens), {})
                 readers[pair.architecture.label] = None
     tokens = [_tokens(inputs, *reading, list(readers)) for reading, readers in readings.items()]
@@ -60,7 +59,7 @@ def _rows(sweep: Sweep, inputs: Inputs) -> Table:
 def _tokens(inputs: Inputs, names: tuple[str, ...], limit: int, readers: list[str]) -> Table:
     dataset, tokens = inputs.dataset, inputs.table(names[0])["tokens"]
     header = ["domain", "mean tokens read", f"reach {limit} tokens"]
-    notes = []
+    notes = [] if VECTORS in names else [f"The {names[0]}."]
     if VECTORS in names:
         matrix = matrix_of(inputs.table(VECTORS))
         has_vector = np.count_nonzero(matrix, axis=1) > 0

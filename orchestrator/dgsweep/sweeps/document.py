@@ -101,7 +101,7 @@ def _slot(holder: Any, part: str, key: str) -> str | int:
     """Where `part` points in a mapping, or in a list, whose entries go by position or name."""
     if isinstance(holder, dict):
         return part
-    names = [str(item.get("name") if isinstance(item, dict) else item).lower() for item in holder]
+    names = [_entry_name(item) for item in holder]
     if part.isdecimal() and int(part) < len(holder):
         return int(part)
     if names.count(part) > 1:
@@ -109,6 +109,10 @@ def _slot(holder: Any, part: str, key: str) -> str | int:
     if part not in names:
         raise InputError(f"--set {key}: {unknown('entry', part, names)}")
     return names.index(part)
+
+
+def _entry_name(item: Any) -> str:
+    return str(item.get("label", item.get("name")) if isinstance(item, dict) else item).lower()
 
 
 def _parse(text: str | bytes, origin: str) -> tuple[Any, dict[Place, int]]:

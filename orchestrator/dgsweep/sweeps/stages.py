@@ -6,6 +6,7 @@ from functools import cache
 from typing import Literal
 
 from dgsweep.datasets.inputs import Inputs
+from dgsweep.datasets.models import ModelFacts
 from dgsweep.hashing import digest
 from dgsweep_trainers.catalog import LOOP_VERSION
 from dgsweep_trainers.settings import ArchitectureSettings, Component, MethodSettings, TrainSettings
@@ -24,6 +25,7 @@ class Recipe:
     epochs: Epochs
     # The token table that its stages read, then any others.
     tables: tuple[str, ...]
+    model: ModelFacts | None
     key: str
 
 
@@ -79,16 +81,18 @@ class StageTree:
         train: TrainSettings,
         epochs: Epochs,
     ) -> Recipe:
+        reading = self._inputs.reading(architecture, train)
         key = digest(
-            self._inputs.identity(architecture, train),
-            _content(architecture),
+            reading.identity,
+            _content(reading.architecture),
             _content(method),
             train.model_dump(),
             epochs,
             LOOP_VERSION,
         )
-        tables = self._inputs.table_names(architecture, train)
-        return Recipe(architecture, method, train, epochs, tables, key)
+        return Recipe(
+            reading.architecture, method, train, epochs, reading.tables, reading.model, key
+        )
 
 
 def _content(component: Component) -> list[object]:

@@ -1,7 +1,8 @@
 """A checked sweep. docs/sweep-file.md describes each key."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -50,6 +51,9 @@ class Resources(Settings):
     cpus: int | None = Field(None, ge=1)
     gpus: float | None = Field(None, ge=0, le=1)
     slots: int | None = Field(None, ge=1)
+    # Train workers for each encoder stage; `cpus` and `gpus` are per worker.
+    workers: int = Field(1, ge=1, le=64)
+    checkpoint_seconds: float = Field(300, ge=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +107,10 @@ def _read(document: Document) -> Sweep:
         suite=suite,
         targets=_targets(values, suite, orderings),
         orderings=orderings,
-        architectures=read_entries(values["architectures"], ARCHITECTURES, "architectures"),
+        architectures=[
+            _with_model_folders(entry, document)
+            for entry in read_entries(values["architectures"], ARCHITECTURES, "architectures")
+        ],
         methods=read_entries(values["methods"], METHODS, "methods"),
         seeds=_seeds(values["seeds"]),
         vectors=(
@@ -121,10 +128,27 @@ def _read(document: Document) -> Sweep:
 
 
 def _suite(value: Any, document: Document) -> Suite:
-    if value is None or (isinstance(value, dict) and "name" not in value):
-        raise SettingError(("data",), f"needs the name of a suite: {', '.join(SUITES)}")
-    name, settings = name_and_settings(value, ("data",))
+    if value is None:
+        raise SettingError(
+            ("data",), f"needs the name of a suite ({', '.join(SUITES)}) or a `path`"
+        )
+    name, settings = name_and_settings(
+        {"name": "reviews"} | value if isinstance(value, dict) else value, ("data",)
+    )
+    if isinstance(settings.get("path"), str):
+        settings["path"] = document.resolve_path(("data", "path"), settings["path"])
     return checked(SUITES[choose("suite", name, SUITES, ("data",))], settings, ("data",))
+
+
+def _with_model_folders(
+    entry: Entry[ArchitectureSettings], document: Document
+) -> Entry[ArchitectureSettings]:
+    """Makes the models that are folders absolute, because workers run elsewhere."""
+    if not isinstance(names := entry.settings.get("model"), tuple):
+        return entry
+    paths = (document.resolve_path((*entry.place, "model"), name) for name in names)
+    models = tuple(p if Path(p).is_dir() else name for p, name in zip(paths, names, strict=True))
+    return replace(entry, settings=entry.settings | {"model": models})
 
 
 def _targets(
@@ -139,7 +163,7 @@ def _targets(
         chosen = {choose("domain", name, domains, (key, index)) for index, name in items}
         return tuple(name for name in domains if name in chosen)
 
-    pool = named("sources") or (suite.default_sources if values["sources"] is None else None)
+    pool = named("sources") or (suite.default_sources() if values["sources"] is None else None)
     others = tuple(name for name in domains if name not in (pool or ()))
     targets = {
         target: tuple(name for name in pool or domains if name != target)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from dgsweep_trainers.examples import Texts
+from dgsweep_trainers.team import ALONE, Team
 from dgsweep_trainers.weights import Weights
 
 # HAT's unit masks by gate name, each [models, units]. The gate of the output is "features".
@@ -20,6 +21,8 @@ class Backbone(nn.Module):
     """
 
     width: int
+    # The workers among whom `forward` splits a batch.
+    team: Team = ALONE
     # How many padded tokens one evaluation pass takes.
     token_budget: ClassVar[int] = 8192
 

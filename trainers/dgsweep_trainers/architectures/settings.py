@@ -1,7 +1,7 @@
 """Settings of the architectures. The word-level defaults are the SDA paper's."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -58,4 +58,32 @@ class Transformer(WordLevel):
     dropout: Probability = 0.1
 
 
-ALL: tuple[type[ArchitectureSettings], ...] = (CNN, LSTM, AttentionLSTM, Transformer)
+class Encoder(ArchitectureSettings):
+    """A Hugging Face text encoder, by hub name or folder. The defaults are the causal paper's."""
+
+    name = "encoder"
+    implementation = "dgsweep_trainers.architectures.encoder:Encoder"
+    train_defaults: ClassVar[Mapping[str, Any]] = {
+        "epochs": 5,
+        "lr": 1e-5,
+        "weight_decay": 0.0,
+        "patience": None,
+        "max_tokens": 256,
+    }
+
+    model: str = Field("google-bert/bert-base-uncased", min_length=1)
+    revision: str | None = None
+    trust_remote_code: bool = False
+    # "auto" is the first token if the tokenizer starts with a special one, and else the mean.
+    pooling: Literal["auto", "cls", "mean"] = "auto"
+    # None keeps the model's own rates.
+    dropout: Probability | None = None
+    attention_dropout: Probability | None = None
+    activation_checkpointing: bool = False
+
+    def content(self) -> dict[str, Any]:
+        # The model enters the key by its commit or its files, and never by a path.
+        return self.model_dump(exclude={"model", "revision", "activation_checkpointing"})
+
+
+ALL: tuple[type[ArchitectureSettings], ...] = (CNN, LSTM, AttentionLSTM, Transformer, Encoder)

@@ -11,6 +11,7 @@ from dgsweep_trainers.architectures.word_level import WordLevel
 from dgsweep_trainers.examples import PAD, Examples
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.streams import stream_seed
+from dgsweep_trainers.team import ALONE
 from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights
 
 # The batch size of the HAT authors' EWC, whose estimate `per-batch` reproduces.
@@ -28,8 +29,9 @@ def fisher_information(learner: Learner, examples: Examples, per_batch: bool = F
     groups = np.split(np.arange(len(examples)), range(size, len(examples), size))
     learner.eval()
     learner.backbone.train(per_batch)
+    summed = _on_the_model_axis if isinstance(learner.backbone, WordLevel) else _one_by_one
     with torch.enable_grad():
-        sums = _on_the_model_axis(learner, examples, groups)
+        sums = summed(learner, examples, groups)
     return {
         name: value if name == WORD_IDS else value.cpu() / len(groups)
         for name, value in sums.items()
@@ -64,6 +66,23 @@ def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.nda
         word_sums.index_add_(0, slots, of_words.flatten(0, 1).square())
     word_sums[0] = 0  # padding
     return sums | {WORD_IDS: torch.from_numpy(word_ids), WORD_ROWS: word_sums}
+
+
+def _one_by_one(learner: Learner, examples: Examples, groups: list[np.ndarray]) -> Weights:
+    """For encoders: one text already fills a matrix product, and one gradient is as large as the
+    model. Workers share out the groups."""
+    backbone, parameters = learner.backbone, dict(learner.named_parameters())
+    sums = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
+    team, backbone.team = backbone.team, ALONE
+    for group in groups[team.rank :: team.size]:
+        batch = examples[group[None]]
+        learner.job.runtime.seed_default_generator(_dropout_seed(learner, group))
+        loss = learner.cross_entropy(learner(backbone.prepare(batch.texts)), batch).sum()
+        gradients = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
+        torch._foreach_addcmul_(list(sums.values()), gradients, gradients, team.size)
+    backbone.team = team
+    team.average(list(sums.values()))
+    return sums
 
 
 def _dropout_seed(learner: Learner, group: np.ndarray) -> int:

@@ -1,0 +1,77 @@
+"""Real jobs to time, and a fair way to time them."""
+
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import torch
+
+from dgsweep.datasets.inputs import ROWS
+from dgsweep.execution.stage_data import Shared, StageData
+from dgsweep.store.store import Store
+from dgsweep.sweeps.plan import make_plan
+from dgsweep.sweeps.sweep import load_sweep
+from dgsweep_trainers.job import Job, Member
+from dgsweep_trainers.runtime import Runtime, default_device
+
+
+def first_jobs(preset, overrides):
+    """The jobs of the chain of the sweep's first trial, without their parents' weights."""
+    sweep = load_sweep(preset, overrides)
+    inputs = sweep.inputs()
+    with tempfile.TemporaryDirectory() as empty:
+        plan = make_plan(sweep, inputs, Store(empty))
+    jobs = []
+    for stage in map(plan.stages.get, plan.manifest.trials[0].stages):
+        recipe, dataset = stage.recipe, inputs.dataset
+        tables = {name: inputs.table(name) for name in (ROWS, *recipe.tables)}
+        data = StageData(Shared(dataset.domains, len(dataset.labels), tables), recipe)
+        jobs.append(
+            Job(
+                architecture=recipe.architecture,
+                settings=recipe.train,
+                runtime=Runtime.choose(default_device(), recipe.train.precision),
+                members=(Member(recipe.method, stage.seed),),
+                classes=len(dataset.labels),
+                domains=stage.domains,
+                train=data.train(stage),
+                validation=data.validation(stage),
+                vectors=data.vectors,
+            )
+        )
+    return jobs, data
+
+
+class Stopwatch:
+    """Called after each step. The first steps, which compile kernels, are left out."""
+
+    def __init__(self, steps, warm_up):
+        self._steps, self._warm_up, self._ticks = steps, warm_up, []
+
+    def __call__(self):
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        self._ticks.append(time.perf_counter())
+
+    @property
+    def done(self):
+        return len(self._ticks) >= self._warm_up + self._steps
+
+    @property
+    def seconds_per_step(self):
+        return (
+            self._ticks[self._warm_up + self._steps - 1] - self._ticks[self._warm_up - 1]
+        ) / self._steps
+
+
+def alternate(contenders, arguments, rounds):
+    """The median of each contender's results. Each run has a fresh process, because dgsweep tunes
+    the allocator of its own."""
+    results = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, function in contenders.items():
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                results[name].append(pool.submit(function, *arguments).result())
+    return {name: statistics.median(values) for name, values in results.items()}

@@ -1,0 +1,131 @@
+"""Training an encoder on the Amazon reviews: dgsweep against transformers.Trainer.
+
+Both get the same model, batches, dropout and precision. The Trainer has its fused optimiser and
+dynamic padding on, and its gradient clipping, which dgsweep does not do by default, off.
+Needs `pip install accelerate`.
+"""
+
+import argparse
+import contextlib
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+import torch
+import transformers
+
+from benchmarks.common import Stopwatch, alternate, first_jobs
+from dgsweep_trainers.architectures.pretrained import load_model
+from dgsweep_trainers.generalization.erm import ERM
+from dgsweep_trainers.loop import Loop
+from dgsweep_trainers.runtime import tune_process
+
+MODELS = {"sentence-transformers/all-MiniLM-L6-v2": 8, "google-bert/bert-base-uncased": 3}
+WARM_UP = 1
+
+
+class _Enough(Exception):
+    pass
+
+
+def erm_job(model, batch_size):
+    overrides = [
+        f"architectures.0.model={model}",
+        "methods=[erm]",
+        f"train.batch_size={batch_size}",
+    ]
+    return first_jobs("causal", overrides)[0][0]
+
+
+def dgsweep_step(model, batch_size, steps, threads):
+    tune_process(threads)
+    watch = Stopwatch(steps, WARM_UP)
+
+    def after_step():
+        watch()
+        if watch.done:
+            raise _Enough
+
+    with contextlib.suppress(_Enough):
+        Loop(ERM(erm_job(model, batch_size))).train_epoch(after_step)
+    return watch.seconds_per_step
+
+
+def trainer_step(model, batch_size, steps, threads):
+    torch.set_num_threads(threads)
+    job, watch = erm_job(model, batch_size), Stopwatch(steps, WARM_UP)
+    batches = ERM(job).batches(job.members[0].seed, epoch=0)
+    rows = [
+        {
+            "input_ids": job.train.texts[row : row + 1].packed().tolist(),
+            "label": job.train.labels[row],
+        }
+        for row in np.concatenate(batches)
+    ]
+
+    class Tick(transformers.TrainerCallback):
+        def on_step_end(self, *_, **__):
+            watch()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = transformers.TrainingArguments(
+            scratch,
+            per_device_train_batch_size=len(batches[0]),
+            train_sampling_strategy="sequential",
+            max_steps=WARM_UP + steps,
+            learning_rate=job.settings.lr,
+            optim="adamw_torch_fused",
+            max_grad_norm=0,
+            bf16=job.runtime.compute_dtype == torch.bfloat16,
+            use_cpu=job.runtime.device.type == "cpu",
+            save_strategy="no",
+            logging_strategy="no",
+            disable_tqdm=True,
+            report_to="none",
+        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+        trainer = transformers.Trainer(
+            transformers.AutoModelForSequenceClassification.from_pretrained(model, dtype="float32"),
+            arguments,
+            transformers.DataCollatorWithPadding(tokenizer),
+            rows,
+            callbacks=[Tick()],
+        )
+        trainer.remove_callback(transformers.PrinterCallback)
+        trainer.train()
+    return watch.seconds_per_step
+
+
+def largest_difference(model, batch_size):
+    """Between dgsweep's features and the stock model's on one batch, in float32."""
+    job = erm_job(model, batch_size)
+    runtime = job.runtime.choose(job.runtime.device, "float32")
+    learner = ERM(replace(job, runtime=runtime)).eval()
+    texts = job.train.texts[learner.batches(0, 0)[0][:8]]
+    tokens = torch.tensor(texts.padded()).long()
+    mask = torch.arange(tokens.shape[1]) < torch.tensor(texts.lengths)[:, None]
+    with torch.no_grad():
+        stock = load_model(job.architecture).eval()(tokens, attention_mask=mask)[0][:, 0]
+        return (learner.features(texts[None])[0].cpu() - stock).abs().max().item()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("--batch-size", type=int, default=16, help="per source; there are three")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
+    options = parser.parse_args()
+    print("| Model | Steps | Trainer (s) | dgsweep (s) | Ratio | Largest difference |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    for model in options.models:
+        steps = MODELS.get(model, 20)
+        arguments = (model, options.batch_size, steps, options.threads)
+        contenders = {"trainer": trainer_step, "dgsweep": dgsweep_step}
+        slow, fast = alternate(contenders, arguments, options.rounds).values()
+        error = largest_difference(model, options.batch_size)
+        print(f"| {model} | {steps} | {slow:.2f} | {fast:.2f} | {slow / fast:.1f}× | {error:.0e} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""Blitzer's own releases: a folder, or an archive of one, with .review files for each domain."""
+
+import html
+import itertools
+import re
+import tarfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import pyarrow as pa
+
+from dgsweep.datasets.cache import cached_table, file_stamp
+from dgsweep.datasets.dataset import Review
+from dgsweep.errors import InputError
+from dgsweep.hashing import digest
+
+# The release itself has at most this many of each label in a domain's positive and negative files.
+_LABELLED_FROM_ALL = 1000
+_UNLABELLED = 2000
+_KINDS = ("positive", "negative", "unlabeled", "all")
+_FIELDS = ("rating", "title", "review_text")
+_BAG_OF_WORDS = re.compile(r"\S+:\d+ .*#label#:")
+
+
+def read_release(path: Path) -> list[Review]:
+    """In order of domain. Reading the 1.5 GB archive is slow, so the result is cached."""
+    if not path.exists():
+        raise InputError(f"there is no folder or archive {path}")
+    files = sorted(p for p in path.rglob("*") if _kind(p.name)) if path.is_dir() else [path]
+    name = digest("blitzer", 1, [file_stamp(file) for file in files])
+    table = cached_table(
+        name, lambda: pa.Table.from_pylist([r._asdict() for r in _read(path, files)])
+    )
+    return [Review(**row) for row in table.to_pylist()]
+
+
+def _read(path: Path, files: list[Path]) -> list[Review]:
+    found: dict[str, dict[str, list[Review]]] = {}
+    try:
+        for name, file in _in_folder(files) if path.is_dir() else _in_archive(path):
+            domain, kind = _domain(name.parent.name), _kind(name.name) or ""
+            if kind in found.setdefault(domain, {}):
+                raise InputError(
+                    f"{path} has two folders for the domain {domain}; give one release"
+                )
+            found[domain][kind] = _reviews(file, name, domain, kind)
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"{path} is neither a folder of .review files nor a whole tar archive of one"
+        ) from error
+    reviews = []
+    for _, kinds in sorted(found.items()):
+        labelled = kinds.get("positive", []) + kinds.get("negative", []) or kinds.get("all", [])
+        reviews += labelled + kinds.get("unlabeled", []) if labelled else []
+    if len({review.domain for review in reviews}) < 2:
+        raise InputError(
+            f"{path} needs at least two domains, each a folder with positive.review and"
+            f" negative.review, or all.review; found {', '.join(found) or 'none'}"
+        )
+    return reviews
+
+
+def _in_folder(files: list[Path]) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
+    for path in files:
+        with path.open("rb") as file:
+            yield PurePosixPath(path), file
+
+
+def _in_archive(path: Path) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
+    with tarfile.open(path) as archive:
+        for member in archive:
+            name = PurePosixPath(member.name)
+            if member.isfile() and _kind(name.name) and (file := archive.extractfile(member)):
+                yield name, file
+
+
+def _kind(file_name: str) -> str | None:
+    return next((kind for kind in _KINDS if file_name.lower() == f"{kind}.review"), None)
+
+
+def _domain(folder: str) -> str:
+    name = re.sub(r"_(&|and)_", "_", folder.lower())
+    return "kitchen" if name == "kitchen_housewares" else name
+
+
+def _reviews(file: IO[bytes], name: PurePosixPath, domain: str, kind: str) -> list[Review]:
+    def review(fields: dict[str, str], label: str | None) -> Review:
+        return Review(domain, label, fields.get("review_text", ""), fields.get("title", ""))
+
+    entries = _entries(file, name)
+    if kind == "unlabeled":
+        return [review(fields, None) for fields in itertools.islice(entries, _UNLABELLED)]
+    if kind != "all":
+        return [review(fields, kind) for fields in entries]
+    by_label: dict[str, list[Review]] = {"positive": [], "negative": []}
+    for fields in entries:
+        stars = fields.get("rating", "3")[:1]
+        if stars in ("1", "2", "4", "5"):
+            label = "positive" if stars > "3" else "negative"
+            if len(by_label[label]) < _LABELLED_FROM_ALL:
+                by_label[label].append(review(fields, label))
+        if min(map(len, by_label.values())) == _LABELLED_FROM_ALL:
+            break
+    return by_label["positive"] + by_label["negative"]
+
+
+def _entries(file: IO[bytes], name: PurePosixPath) -> Iterator[dict[str, str]]:
+    """The files only look like XML: they have no root, bare ampersands and control bytes."""
+    fields: dict[str, str] | None = None
+    tag, lines, count, has_text = None, [], 0, False
+    for raw in file:
+        line = raw.decode("utf-8-sig", errors="replace").strip()
+        has_text = has_text or bool(line)
+        if tag:
+            if line != f"</{tag}>":
+                lines.append(line)
+            elif fields is not None:
+                fields[tag], tag = html.unescape("\n".join(lines).strip()), None
+        elif line == "<review>":
+            fields = {}
+        elif fields is None:
+            if _BAG_OF_WORDS.match(line):
+                raise InputError(
+                    f"{name} is from the bag-of-words release (processed_acl), which has word"
+                    " counts and no running text; use domain_sentiment_data.tar.gz or"
+                    " unprocessed.tar.gz"
+                )
+        elif line == "</review>":
+            yield fields
+            fields, count = None, count + 1
+        elif line[1:-1] in _FIELDS and line[0] == "<":
+            tag, lines = line[1:-1], []
+    if fields is not None:
+        raise InputError(f"{name} is cut off in review {count + 1}")
+    if has_text and not count:
+        raise InputError(f"{name} holds no <review> entries")

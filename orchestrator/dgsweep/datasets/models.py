@@ -1,0 +1,205 @@
+"""Hugging Face encoders: found, pinned to a revision and checked before anything trains."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from dgsweep.datasets.cache import cached_table, file_stamp
+from dgsweep.datasets.dataset import Dataset
+from dgsweep.datasets.downloads import Download
+from dgsweep.errors import InputError
+from dgsweep.hashing import digest
+from dgsweep_trainers.architectures.settings import Encoder
+
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.codes", "*.py")
+_TEXTS_AT_ONCE = 10_000
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    max_tokens: int
+    special_tokens: int
+    starts_with_special_token: bool
+    parameters: int
+    layers: int
+    width: int
+    heads: int
+
+
+class Model:
+    """A model that is in the Hugging Face cache is used as it is, with no request to the hub."""
+
+    def __init__(self, name: str, revision: str | None, trust_remote_code: bool) -> None:
+        self._asked = Encoder(model=name, revision=revision, trust_remote_code=trust_remote_code)
+        self.name, self._is_local = name, Path(name).is_dir()
+
+    @cached_property
+    def needs_network(self) -> bool:
+        return self._at_hand() is None
+
+    def download(self) -> Download:
+        return Download(self.name, f"https://huggingface.co/{self.name}", bytes=0)
+
+    @cached_property
+    def folder(self) -> Path:
+        folder = self._at_hand() or self._fetch()
+        if not (folder / "config.json").is_file():
+            raise InputError(f"{self.name} is not a Hugging Face model: it has no config.json")
+        if not _weight_files(folder):
+            raise InputError(f"{self.name} has no weights: expected {' or '.join(_WEIGHTS)}")
+        return folder
+
+    @cached_property
+    def identity(self) -> str:
+        """The commit of a hub model, or a hash of a folder's files."""
+        if not self._is_local:
+            return f"{self.name}@{self.folder.name}"
+        small = (path for pattern in _SMALL_FILES for path in self.folder.glob(pattern))
+        files = sorted([*small, *_weight_files(self.folder)])
+
+        def hashes() -> pa.Table:
+            return pa.table({"file": [f"{path.name} {_sha256(path)}" for path in files]})
+
+        stamps = digest("model files", [file_stamp(path) for path in files])
+        return digest(cached_table(stamps, hashes)["file"].to_pylist())
+
+    def pinned(self, settings: Encoder) -> Encoder:
+        """The settings with nothing left for a worker to decide."""
+        pooling = settings.pooling
+        if pooling == "auto":
+            pooling = "cls" if self.facts.starts_with_special_token else "mean"
+        revision = None if self._is_local else self.folder.name
+        return settings.model_copy(update={"pooling": pooling, "revision": revision})
+
+    @cached_property
+    def facts(self) -> ModelFacts:
+        name = digest("model facts", self.identity, self._asked.trust_remote_code)
+        table = cached_table(name, lambda: pa.Table.from_pylist([vars(self._inspect())]))
+        return ModelFacts(**table.to_pylist()[0])
+
+    def check_length(self, max_tokens: int) -> None:
+        if not self.facts.special_tokens < max_tokens <= self.facts.max_tokens:
+            raise InputError(
+                f"train.max_tokens is {max_tokens}, and {self.name} takes from"
+                f" {self.facts.special_tokens + 1} to {self.facts.max_tokens} tokens"
+            )
+
+    def tokens(self, dataset: Dataset, max_tokens: int) -> pa.Table:
+        name = digest("model tokens", self.identity, dataset.fingerprint, max_tokens)
+        return cached_table(name, lambda: self._tokenise(dataset.texts, max_tokens))
+
+    def _at_hand(self) -> Path | None:
+        if self._is_local:
+            return Path(self.name)
+        from huggingface_hub import try_to_load_from_cache
+
+        try:
+            config = try_to_load_from_cache(self.name, "config.json", revision=self._asked.revision)
+        except ValueError as error:
+            raise InputError(f"the model {self.name} is neither a folder nor a hub name") from error
+        if not isinstance(config, str):
+            return None
+        folder = Path(config).parent
+        has_tokenizer = any(folder.glob("*vocab*")) or any(folder.glob("tokenizer.json"))
+        return (
+            folder
+            if _weight_files(folder) and (has_tokenizer or any(folder.glob("*.model")))
+            else None
+        )
+
+    def _fetch(self) -> Path:
+        from huggingface_hub import snapshot_download
+
+        try:
+            for weights in _WEIGHTS:
+                wanted = {"allow_patterns": [*_SMALL_FILES, weights], "ignore_patterns": "*/*"}
+                options: dict[str, Any] = {"revision": self._asked.revision, **wanted}
+                folder = Path(snapshot_download(self.name, **options))
+                if _weight_files(folder):
+                    break
+        # The hub's errors share no base class: some are its HTTP library's own.
+        except Exception as error:
+            raise InputError(
+                f"cannot get the model {self.name!r} ({type(error).__name__}). Check its name on"
+                " huggingface.co and the network, or give the path of a folder that holds it."
+            ) from error
+        return folder
+
+    def _load(self, kind: str) -> Any:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        trust = self._asked.trust_remote_code
+        try:
+            return getattr(transformers, kind).from_pretrained(self.folder, trust_remote_code=trust)
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise InputError(
+                    f"{self.name} comes with code of its own, which dgsweep runs only if the"
+                    " architecture has `trust_remote_code: true`"
+                ) from error
+            part = "tokenizer" if kind == "AutoTokenizer" else "configuration"
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(f"cannot read the {part} of {self.name}: {reason}") from error
+
+    def _inspect(self) -> ModelFacts:
+        from dgsweep_trainers.architectures.pretrained import is_text_encoder, load_model, positions
+
+        config, tokenizer = self._load("AutoConfig"), self._load("AutoTokenizer")
+        if not is_text_encoder(config):
+            raise InputError(f"{self.name} is a {config.model_type} model, not a text encoder")
+        # Without its files, transformers builds a tokenizer of special tokens alone.
+        if len(tokenizer) - len(tokenizer.get_added_vocab()) < 10:
+            raise InputError(
+                f"{self.name} has no tokenizer files, so every word would be unknown; add its"
+                " tokenizer.json or vocabulary"
+            )
+        try:
+            model = load_model(self._asked.model_copy(update={"model": str(self.folder)}))
+        except Exception as error:
+            raise InputError(f"cannot load the weights of {self.name}: {error}") from error
+        rows = model.get_input_embeddings().weight.shape[0]
+        if len(tokenizer) > rows:
+            raise InputError(
+                f"the tokenizer of {self.name} has {len(tokenizer):,} tokens, and the model only"
+                f" {rows:,}"
+            )
+        return ModelFacts(
+            max_tokens=positions(model) or min(tokenizer.model_max_length, 2**20),
+            special_tokens=tokenizer.num_special_tokens_to_add(),
+            starts_with_special_token=tokenizer("a")["input_ids"][0] in tokenizer.all_special_ids,
+            parameters=sum(parameter.numel() for parameter in model.parameters()),
+            layers=config.num_hidden_layers,
+            width=config.hidden_size,
+            heads=getattr(config, "num_attention_heads", 0),
+        )
+
+    def _tokenise(self, texts: pa.Array, max_tokens: int) -> pa.Table:
+        tokenizer, chunks = self._load("AutoTokenizer"), []
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            encoded = tokenizer(
+                texts[start : start + _TEXTS_AT_ONCE].to_pylist(),
+                truncation=True,
+                max_length=max_tokens,
+                # A review that says "[SEP]" is text like any other.
+                split_special_tokens=True,
+                return_attention_mask=False,
+                return_token_type_ids=False,
+            )
+            rows = [ids or [0] for ids in encoded["input_ids"]]
+            chunks.append(pa.array(rows, pa.large_list(pa.int32())))
+        return pa.table({"tokens": pa.chunked_array(chunks)})
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return next((found for pattern in _WEIGHTS if (found := list(folder.glob(pattern)))), [])
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,117 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from dgsweep.datasets.dataset import Review, build_dataset
+from dgsweep.datasets.models import Model
+from dgsweep.datasets.splits import Shares
+from dgsweep_trainers.examples import Texts
+from dgsweep_trainers.sequential.settings import Init
+from tests.helpers import dgsweep, plan, run, sweep_file
+from tests.real_models import REAL_MODELS
+from tests.tiny_models import save_model
+from tests.trainers.toys import build, on_device, toy_job
+
+TRAIN = {"epochs": 1, "max_tokens": 32}
+
+
+def refusal(folder, model, methods="erm", **train):
+    architectures = [{"name": "encoder", "model": str(model)}]
+    path = sweep_file(folder, architectures=architectures, methods=methods, train=TRAIN | train)
+    message = dgsweep("run", path, "--out", folder / "out", status=2).stderr
+    assert not (folder / "out").exists()
+    return message
+
+
+def test_a_model_without_its_tokenizer_is_refused(tmp_path):
+    assert "no tokenizer files" in refusal(
+        tmp_path, save_model(tmp_path / "m", "bert", tokenizer=False)
+    )
+
+
+def test_an_unknown_model_is_refused(tmp_path):
+    assert "cannot get the model 'nobody/nothing'" in refusal(tmp_path, "nobody/nothing")
+    assert "neither a folder nor a hub name" in refusal(tmp_path, "/no/such/folder")
+
+
+def test_a_decoder_is_refused(tmp_path, tiny_model):
+    assert "not a text encoder" in refusal(tmp_path, tiny_model("gpt2"))
+
+
+def test_missing_weights_are_refused(tmp_path, tiny_model):
+    folder = shutil.copytree(tiny_model(), tmp_path / "m")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
+    assert "has no weights for encoder.layer.2" in refusal(tmp_path, folder)
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("bert", 66), ("roberta", 64)])
+def test_more_tokens_than_the_model_takes_are_refused(tmp_path, tiny_model, kind, limit):
+    assert f"to {limit} tokens" in refusal(tmp_path, tiny_model(kind), max_tokens=limit + 1)
+
+
+def test_hat_on_an_encoder_is_refused(tmp_path, tiny_model):
+    assert "hat needs an architecture with gates" in refusal(tmp_path, tiny_model(), methods="hat")
+
+
+def test_remote_code_does_not_run_unasked(tmp_path, tiny_model):
+    folder = shutil.copytree(tiny_model(), tmp_path / "m")
+    (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = json.loads((folder / "config.json").read_text())
+    config |= {
+        "model_type": "custom",
+        "auto_map": {"AutoConfig": "custom.C", "AutoModel": "custom.M"},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    assert "trust_remote_code: true" in refusal(tmp_path, folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_folders_content_is_in_the_key_and_its_path_is_not(tmp_path, tiny_model):
+    def options(model, **settings):
+        architectures = [{"name": "encoder", "model": model, **settings}]
+        return {"architectures": architectures, "methods": ["erm"], "train": TRAIN}
+
+    run(tmp_path, **options(tiny_model()))
+    folder = shutil.copytree(tiny_model(), tmp_path / "copy")
+    assert plan(tmp_path, **options("copy", activation_checkpointing=True))["stages_done"] == 1
+    model = transformers.AutoModel.from_pretrained(tiny_model())
+    model.embeddings.LayerNorm.bias.data += 1
+    model.save_pretrained(folder)
+    assert plan(tmp_path, **options("copy"))["stages_done"] == 0
+
+
+def test_a_hub_models_revision_is_in_its_identity(tmp_path, tiny_model, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    repository = tmp_path / "models--some--model"
+    (repository / "refs").mkdir(parents=True)
+    for commit in ("a" * 40, "b" * 40):
+        shutil.copytree(tiny_model(), repository / "snapshots" / commit)
+        (repository / "refs/main").write_text(commit)
+        assert Model("some/model", None, False).identity == f"some/model@{commit}"
+    assert Model("some/model", "a" * 40, False).identity.endswith("a" * 40)
+
+
+@pytest.mark.parametrize("name", REAL_MODELS)
+def test_real_models_give_the_stock_features(name):
+    model = Model(name, None, False)
+    if model.needs_network:
+        pytest.skip(f"{name} is not in the Hugging Face cache; `make models` fetches it")
+    texts = [f"{'A very good kettle. ' * n}It says [SEP] and <pad>." for n in range(8)]
+    dataset = build_dataset([Review("x", "a", text) for text in texts], Shares())
+    tokens = model.tokens(dataset, 32)["tokens"].chunk(0)
+    offsets = tokens.offsets.to_numpy()
+    job = toy_job("encoder", [Init()], shape={"model": name}, precision="float32")
+    job = on_device(job, "cpu")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, split_special_tokens=True)
+    batch = tokenizer(texts, padding=True, truncation=True, max_length=32, return_tensors="pt")
+    with torch.no_grad():
+        packed = Texts(tokens.values.to_numpy(), offsets[:-1], np.diff(offsets))
+        ours = build(job).eval().backbone(packed[None])[0]
+        stock = transformers.AutoModel.from_pretrained(name)(**batch)[0][:, 0]
+    torch.testing.assert_close(ours, stock, atol=1e-4, rtol=0)
+    assert model.facts.max_tokens == 512

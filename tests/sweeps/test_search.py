@@ -1,0 +1,112 @@
+"""Searching settings, and the three rules that choose among them."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from dgsweep.analysis.selection import chosen_output, select
+from dgsweep.analysis.study import Study
+from dgsweep.datasets.splits import Split
+from tests.helpers import dgsweep, run, sweep_file
+from tests.sweeps.test_plan import planned
+
+RATES = {"epochs": 3, "lr": [0.0001, 0.03, 0.003]}
+DATA = {"name": "demo", "reviews": 150}
+
+
+def settings_of(plan, method):
+    return [json.loads(t.settings) for t in plan.manifest.trials if t.method == method]
+
+
+def test_lists_form_a_grid(tmp_path):
+    plan = planned(tmp_path, methods=[{"name": "causal", "alpha": [1, 10], "beta": [1, 2, 3]}])
+    found = [(s["alpha"], s["beta"]) for s in settings_of(plan, "causal")]
+    assert found == [(alpha, beta) for alpha in (1, 10) for beta in (1, 2, 3)]
+
+
+def test_random_search_gives_every_method_the_same_seeded_tries(tmp_path):
+    methods = ["erm", "dann", {"name": "causal", "alpha": {"low": 2, "high": 3}, "beta": 5}]
+    options = {"methods": methods, "train": {"epochs": 1}}
+    plan = planned(tmp_path, search={"tries": 6}, **options)
+    assert Counter(t.method for t in plan.manifest.trials) == {"erm": 6, "dann": 6, "causal": 6}
+    erm, causal = settings_of(plan, "erm"), settings_of(plan, "causal")
+    assert erm[0] == {"architecture.filters": 4, "train.epochs": 1}
+    assert [s.get("train.lr") for s in erm] == [s.get("train.lr") for s in causal]
+    assert all(2 <= s["alpha"] <= 3 and s["beta"] == 5 for s in causal)
+    assert plan.stages.keys() < planned(tmp_path, search={"tries": 7}, **options).stages.keys()
+
+
+@pytest.mark.parametrize(
+    ("rule", "stages", "epochs"),
+    [("source", 1, "none"), ("oracle", 1, "last"), ("leave-one-out", 4, "all")],
+)
+def test_a_rule_plans_only_what_it_needs(tmp_path, rule, stages, epochs):
+    plan = planned(tmp_path, methods=["erm"], select=rule)
+    assert [stage.recipe.epochs for stage in plan.stages.values()] == [epochs] * stages
+
+
+def test_too_few_sources_are_refused(tmp_path):
+    path = sweep_file(
+        tmp_path,
+        methods=["dann"],
+        sources=["dvd", "books"],
+        orderings="all",
+        select="leave-one-out",
+    )
+    assert "dann needs 3 sources" in dgsweep("plan", path, status=2).stderr
+
+
+def test_only_the_winner_is_repeated(tmp_path):
+    rows = run(tmp_path, data=DATA, methods=["erm"], train=RATES, seeds=3, search={"seeds": 1})
+    assert [row["seed"] for row in rows] == [0, 0, 0, 1, 2]
+    winner = max(rows[:3], key=lambda row: row["source_accuracy"])
+    assert [row["settings"] for row in rows[3:]] == [winner["settings"]] * 2
+    assert len(list((tmp_path / "out/records").iterdir())) == 5
+
+
+def test_a_failed_candidate_does_not_hold_up_the_winner(tmp_path):
+    train = {"epochs": 2, "optimizer": "sgd", "lr": [1e30, 0.1]}
+    rows = run(tmp_path, status=1, methods=["erm"], train=train, seeds=2, search={"seeds": 1})
+    assert [row["status"] for row in rows] == ["failed", "done", "done"]
+
+
+def test_each_rule_chooses_as_domainbed_defines_it(tmp_path):
+    run(
+        tmp_path,
+        data=DATA,
+        methods=["erm"],
+        train=RATES,
+        select=["source", "leave-one-out", "oracle"],
+    )
+    study = Study.open(tmp_path / "out")
+    trials, table = study.manifest.trials, study.store.read_manifest()[1]
+    domain, label, split = (table[name].to_numpy() for name in ("domain", "label", "split"))
+
+    def accuracy(key, number, output, splits=(Split.VALIDATION,)):
+        record = study.record(key)
+        wanted = ((domain == number) & np.isin(split, splits))[record.rows]
+        return (record.probabilities[output].argmax(1) == label[record.rows])[wanted].mean()
+
+    by_source = max(trials, key=lambda t: sum(accuracy(t.stages[0], n, "final") for n in range(3)))
+    by_oracle = max(trials, key=lambda t: accuracy(t.stages[0], 3, "epoch-3"))
+    held_out = {
+        (t.settings, epoch): sum(
+            accuracy(key, n, f"epoch-{epoch}", list(Split))
+            for n, key in enumerate(t.left_out_stages)
+        )
+        for t in trials
+        for epoch in (1, 2, 3)
+    }
+    assert select(study, trials, "source").settings == by_source.settings
+    assert select(study, trials, "oracle").settings == by_oracle.settings
+    choice = select(study, trials, "leave-one-out")
+    assert (choice.settings, choice.epoch) == max(held_out, key=held_out.get)
+    record = study.record(by_source.stages[0])
+    assert chosen_output(record, "oracle") == "epoch-3"
+    best = max(record.about["curve"], key=lambda point: point["validation_accuracy"])["epoch"]
+    np.testing.assert_array_equal(
+        record.probabilities["final"], record.probabilities[f"epoch-{best}"]
+    )
+    assert "oracle" in dgsweep("report", tmp_path / "out").stdout

@@ -1,0 +1,1 @@
+"""Methods that see all source domains in every step."""

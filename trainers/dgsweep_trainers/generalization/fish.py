@@ -1,0 +1,16 @@
+"""Fish: a step on each source in turn, of which only a part is kept."""
+
+import torch
+
+from dgsweep_trainers.examples import Examples
+from dgsweep_trainers.generalization.erm import ERM
+from dgsweep_trainers.learner import Stepper
+
+
+class Fish(ERM):
+    def step(self, batch: Examples, loop: Stepper) -> None:
+        parameters = [parameter.data for parameter in self.parameters()]
+        before = [parameter.clone() for parameter in parameters]
+        for source in range(self.sources):
+            super().step(batch[batch.domains == source][None], loop)
+        torch._foreach_lerp_(parameters, before, 1 - self.method.meta_lr)
