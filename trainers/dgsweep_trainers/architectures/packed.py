@@ -20,9 +20,9 @@ from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.runtime import Runtime
 
 # Texts are padded to a multiple of this, and those of one length attend together.
-_LENGTH_STEP = {"cpu": 8, "cuda": 32}
+_LENGTH_STEP = {"cpu": 16, "cuda": 32}
 # The CPU's matrix library compiles a kernel for each new number of rows.
-_TOTAL_STEP = 64
+_TOTAL_STEP = 128
 
 
 class _Layer(NamedTuple):
@@ -100,7 +100,7 @@ class PackedEncoder:
         return torch.cat([(rows * weights[..., None]).sum(1) for rows, weights in weighted])
 
     def _embed(self, texts: Texts) -> tuple[Tensor, _Packing]:
-        tensor, step = self._runtime.tensor, _LENGTH_STEP.get(self._runtime.device.type, 8)
+        tensor, step = self._runtime.tensor, _LENGTH_STEP.get(self._runtime.device.type, 16)
         padded = -(-texts.lengths // step) * step
         starts, total = np.cumsum(padded) - padded, -(-padded.sum() // _TOTAL_STEP) * _TOTAL_STEP
         offsets = np.concatenate([np.arange(length) for length in texts.lengths])
