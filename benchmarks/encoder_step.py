@@ -96,6 +96,12 @@ def trainer_step(model, batch_size, steps, threads):
     return watch.seconds_per_step
 
 
+def tuned_trainer_step(model, batch_size, steps, threads):
+    """The Trainer with dgsweep's allocator settings, to show how much of the gain is theirs."""
+    tune_process(threads)
+    return trainer_step(model, batch_size, steps, threads)
+
+
 def largest_difference(model, batch_size):
     """Between dgsweep's features and the stock model's on one batch, in float32."""
     job = erm_job(model, batch_size)
@@ -116,15 +122,16 @@ def main():
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
-    print("| Model | Steps | Trainer (s) | dgsweep (s) | Ratio | Largest difference |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    contenders = {"Trainer": trainer_step, "Trainer, tuned allocator": tuned_trainer_step}
+    print("| Model | Steps | dgsweep (s) |", *(f"{name} (s) |" for name in contenders), "Error |")
+    print("| --- |" + " ---: |" * 5)
     for model in options.models:
         steps = MODELS.get(model, 20)
         arguments = (model, options.batch_size, steps, options.threads)
-        contenders = {"trainer": trainer_step, "dgsweep": dgsweep_step}
-        slow, fast = alternate(contenders, arguments, options.rounds).values()
+        *slow, fast = alternate(contenders | {"": dgsweep_step}, arguments, options.rounds).values()
+        others = (f"{seconds:.2f} ({seconds / fast:.1f}×) |" for seconds in slow)
         error = largest_difference(model, options.batch_size)
-        print(f"| {model} | {steps} | {slow:.2f} | {fast:.2f} | {slow / fast:.1f}× | {error:.0e} |")
+        print(f"| {model} | {steps} | {fast:.2f} |", *others, f"{error:.0e} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,15 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
-    """No test reads the user's cache or mirror, or joins the user's Ray."""
+    """No test reads the user's cache or mirror, or reaches the user's Ray or W&B."""
     os.environ["DGSWEEP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["RAY_ADDRESS"] = "local"
-    os.environ.pop("DGSWEEP_DATA_MIRROR", None)
+    for name in (
+        "DGSWEEP_DATA_MIRROR",
+        *(name for name in os.environ if name.startswith("WANDB_")),
+    ):
+        os.environ.pop(name, None)
+    os.environ["WANDB_MODE"] = "disabled"
 
 
 @pytest.fixture(scope="session")

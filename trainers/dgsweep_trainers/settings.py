@@ -72,6 +72,8 @@ class MethodSettings(Component):
     course: ClassVar[Course]
     access: ClassVar[Access] = "none"
     needs_gates: ClassVar[bool] = False
+    # The plainer methods to compare it with. Reports take the first that the sweep has.
+    baselines: ClassVar[tuple[str, ...]] = ("erm", "combined")
     stackable: ClassVar[bool] = False
     min_sources: ClassVar[int] = 1
     min_batch_size: ClassVar[int] = 1

@@ -23,10 +23,12 @@ _SCHEMA = pa.schema(
 
 def results_table(study: Study) -> pa.Table:
     """Scores are percentages on the whole target, at the weights that the sources chose."""
-    return pa.Table.from_pylist([_row(study, trial) for trial in study.manifest.trials], _SCHEMA)
+    return pa.Table.from_pylist(
+        [trial_row(study, trial) for trial in study.manifest.trials], _SCHEMA
+    )
 
 
-def _row(study: Study, trial: Trial) -> dict[str, object]:
+def trial_row(study: Study, trial: Trial) -> dict[str, object]:
     status = study.status(trial)
     row = trial._asdict() | {"ordering": ">".join(trial.ordering), "status": status}
     if status != "done":

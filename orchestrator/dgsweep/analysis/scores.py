@@ -1,4 +1,4 @@
-"""Scores of a record's predictions on a domain's rows."""
+"""Scores of a record's predictions on a domain's rows, in percent."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
@@ -19,19 +19,25 @@ def unseen(splits: tuple[Split, ...], *records: Record) -> tuple[Split, ...]:
     return tuple(split for split in splits if split.name.lower() not in read)
 
 
-def accuracy(confusion: np.ndarray) -> np.ndarray:
-    """Of confusion counts [..., true, predicted], in percent."""
-    return 100 * np.trace(confusion, axis1=-2, axis2=-1) / confusion.sum(axis=(-2, -1))
+def confusion_of(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Counts as [true, predicted]."""
+    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
-def macro_f1(confusion: np.ndarray) -> np.ndarray:
-    """The mean F1 of the classes that occur or are predicted, in percent."""
-    mentions = confusion.sum(axis=-1) + confusion.sum(axis=-2)
-    f1 = 2 * np.diagonal(confusion, axis1=-2, axis2=-1) / np.maximum(mentions, 1)
-    return 100 * f1.sum(axis=-1) / (mentions > 0).sum(axis=-1)
+def accuracy(confusion: np.ndarray) -> float:
+    return 100 * confusion.trace() / confusion.sum()
 
 
-METRICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+def class_f1(confusion: np.ndarray) -> np.ndarray:
+    return 200 * confusion.diagonal() / np.maximum(confusion.sum(0) + confusion.sum(1), 1)
+
+
+def macro_f1(confusion: np.ndarray) -> float:
+    """The mean F1 of the classes that occur or are predicted."""
+    return class_f1(confusion).sum() / np.count_nonzero(confusion.sum(0) + confusion.sum(1))
+
+
+METRICS: dict[str, Callable[[np.ndarray], float]] = {
     "accuracy": accuracy,
     "macro-f1": macro_f1,
 }
@@ -39,7 +45,7 @@ METRICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 class Scorer:
     def __init__(self, rows: pa.Table, domains: Sequence[str], classes: int) -> None:
-        self._domain, self.labels, self._split, self._text_id = (
+        self.domains, self.labels, self.splits, self.text_ids = (
             rows[name].to_numpy() for name in ("domain", "label", "split", "text_id")
         )
         self._numbers = {name: number for number, name in enumerate(domains)}
@@ -47,14 +53,13 @@ class Scorer:
         self.rows = lru_cache(maxsize=4096)(self._rows)
 
     def confusion(self, record: Record, rows: np.ndarray, output: str = FINAL) -> np.ndarray:
-        cells = self.labels[rows] * self.classes + self.predictions(record, rows, output)
-        return np.bincount(cells, minlength=self.classes**2).reshape(self.classes, self.classes)
+        return confusion_of(self.labels[rows], self.predictions(record, rows, output), self.classes)
 
     def predictions(self, record: Record, rows: np.ndarray, output: str = FINAL) -> np.ndarray:
-        at = np.searchsorted(record.rows, rows)
-        if not np.array_equal(record.rows.take(at, mode="clip"), rows):
+        predicted = record.predicted(output, len(self.labels))[rows]
+        if (predicted < 0).any():
             raise ValueError("a stage cannot be scored on rows that it trained on")
-        return record.probabilities[output][at].argmax(axis=1)
+        return predicted
 
     def score(self, record: Record, rows: np.ndarray, metric: str, output: str = FINAL) -> float:
         """Not a number if there are no rows."""
@@ -73,6 +78,6 @@ class Scorer:
     def _rows(self, domain: str, sources: tuple[str, ...], splits: tuple[Split, ...]) -> np.ndarray:
         """The domain's rows in these splits, less those that another of the sources also has."""
         others = [self._numbers[name] for name in sources if name != domain]
-        shared = self._text_id[np.isin(self._domain, others) & np.isin(self._split, WHOLE)]
-        own = np.flatnonzero((self._domain == self._numbers[domain]) & np.isin(self._split, splits))
-        return own[~np.isin(self._text_id[own], shared)]
+        shared = self.text_ids[np.isin(self.domains, others) & np.isin(self.splits, WHOLE)]
+        own = np.flatnonzero((self.domains == self._numbers[domain]) & np.isin(self.splits, splits))
+        return own[~np.isin(self.text_ids[own], shared)]

@@ -1,17 +1,28 @@
 """A store opened for reading: its trials, and the records behind them."""
 
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
 from typing import Literal
 
 import pyarrow as pa
 
 from dgsweep.analysis.scores import Scorer
+from dgsweep.datasets.splits import Split
 from dgsweep.store.manifest import Cell, Manifest, Trial
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
 
 Status = Literal["done", "failed", "pending"]
+
+
+@dataclass(frozen=True, slots=True)
+class StageSummary:
+    seconds: float
+    # Validation accuracy by epoch.
+    curve: tuple[float, ...]
+    # By domain, on the validation and test rows, which no stage trains on.
+    scores: dict[str, float]
 
 
 class Study:
@@ -20,6 +31,7 @@ class Study:
         self.scorer = Scorer(rows, manifest.domains, len(manifest.labels))
         self._sound: dict[str, bool] = {}
         self._read = lru_cache(maxsize=64)(store.read_record)
+        self.summary = cache(self._summary)
 
     @classmethod
     def open(cls, location: str) -> "Study":
@@ -49,6 +61,24 @@ class Study:
         """Why a stage that the trial needs has failed, if one has."""
         keys = (*trial.stages, *trial.left_out_stages)
         return next((self._failures[key] for key in keys if key in self._failures), None)
+
+    def attention(self, key: str, domain: str) -> list[list[tuple[str, float]]]:
+        """Each word and its weight, for the domain's sample texts."""
+        number = self.manifest.domains.index(domain)
+        texts = self.record(key).about["attention"]
+        own = (text for text in texts if self.scorer.domains[text["row"]] == number)
+        return [list(zip(text["words"], text["weights"], strict=True)) for text in own]
+
+    def _summary(self, key: str) -> StageSummary:
+        record, held_out = self.record(key), (Split.VALIDATION, Split.TEST)
+        scores = {
+            name: self.scorer.score(
+                record, self.scorer.rows(name, (), held_out), self.manifest.metric
+            )
+            for name in self.manifest.domains
+        }
+        curve = tuple(point["validation_accuracy"] for point in record.about["curve"])
+        return StageSummary(record.about["seconds"], curve, scores)
 
     @cached_property
     def cells(self) -> dict[Cell, list[Trial]]:

@@ -1,79 +1,188 @@
-"""The summary of a sweep, as tables of text."""
+"""The tables that any sweep has, each for one architecture."""
 
-from dataclasses import dataclass
-from statistics import fmean, stdev
+import numpy as np
 
-from dgsweep.analysis.scores import unseen
-from dgsweep.analysis.selection import RULE_NAMES, chosen_output, reported_splits, select
-from dgsweep.analysis.study import Study
-from dgsweep.store.manifest import Trial
+from dgsweep.analysis.basis import Basis, entry_of
+from dgsweep.analysis.comparisons import against_baselines
+from dgsweep.analysis.dynamics import forgetting
+from dgsweep.analysis.evidence import Arm, Evidence, Run
+from dgsweep.analysis.grid import CELLS_NOTE, Row, grid, interval_text, ordering_names, signed_text
+from dgsweep.analysis.policies import POLICIES, under_policy
+from dgsweep.analysis.scores import accuracy, class_f1, confusion_of, macro_f1
+from dgsweep.analysis.table import Entry, Table
 
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    notes: list[str]
+# Beyond this, `dgsweep results` is the place to look.
+MAX_ORDERINGS_SHOWN = 24
 
 
-def summary_tables(study: Study) -> list[Table]:
-    """Methods by targets, for each architecture and selection rule."""
-    architectures = dict.fromkeys(cell.architecture for cell in study.cells)
-    return [_summary(study, name, rule) for rule in study.manifest.select for name in architectures]
+class ArchitectureTables:
+    def __init__(self, evidence: Evidence, architecture: str) -> None:
+        self.architecture, self._evidence = architecture, evidence
+        self.arms = evidence.arms_of(architecture)
+        self.basis = Basis(evidence, self.arms)
+        self._key = f"{evidence.architectures.index(architecture) + 1}-{evidence.rule}"
+        self.sequential = [arm for arm in self.arms if evidence.course(arm) == "sequential"]
 
-
-def _summary(study: Study, architecture: str, rule: str) -> Table:
-    manifest = study.manifest
-    grid: dict[str, dict[str, list[list[Trial]]]] = {}
-    for cell, trials in study.cells.items():
-        if cell.architecture == architecture:
-            label = f"{cell.label} ({cell.ordering})" if trials[0].ordering_rule else cell.label
-            grid.setdefault(label, {}).setdefault(cell.target, []).append(trials)
-    targets = list(dict.fromkeys(cell.target for cell in study.cells))
-    rows = []
-    for label, by_target in grid.items():
-        scores = [_by_seed(study, by_target[target], rule) for target in targets]
-        seeds = set(scores[0]).intersection(*scores)
-        mean = {seed: fmean(by_seed[seed] for by_seed in scores) for seed in seeds}
-        texts = [
-            _text(by_seed) + _gaps(study, by_target[target])
-            for by_seed, target in zip(scores, targets, strict=True)
+    def by_target(self) -> Table:
+        targets = self._evidence.targets
+        columns = [[target] for target in targets] + [targets] * (len(targets) > 1)
+        rows = [
+            Row(
+                arm.name,
+                arm.target_access,
+                [[arm.samples[t] for t in column] for column in columns],
+            )
+            for arm in self.arms
         ]
-        rows.append([label, *texts, _text(mean)])
-    notes = [
-        f"Data: {manifest.data}, {manifest.description}.",
-        "Mean ± standard deviation over seeds, each averaged over its orderings or single sources.",
-        f"Settings chosen by {RULE_NAMES[rule]}.",
-    ]
-    title = f"{manifest.name}: {manifest.metric} on each unseen target, {architecture}"
-    return Table(title, ["method", *targets, "mean"], rows, notes)
+        notes = [self._evidence.manifest.setups[self.architecture]["description"]]
+        if any(self._evidence.course(arm) != "pooled" and not arm.policy for arm in self.arms):
+            notes.append("A seed's score is its mean over orderings, or over single sources.")
+        names, title = [*targets, "mean"][: len(columns)], f"{self.architecture}: methods by target"
+        return grid(
+            self.basis, f"targets-{self._key}", title, names, rows, notes + self._unlabelled_notes()
+        )
 
+    def against_baselines(self) -> Table:
+        rows: list[list[Entry | str]] = []
+        for found in against_baselines(self.basis, self.arms):
+            verdict = (
+                ("better" if found.gap.value > 0 else "worse") if found.is_real else "undecided"
+            )
+            chance = found.chance_of_beating
+            rows.append(
+                [
+                    found.arm.name,
+                    found.arm.target_access,
+                    found.other.name,
+                    verdict,
+                    signed_text(found.gap.value),
+                    interval_text(found.gap),
+                    "–" if chance is None else f"{found.p_value:.3f}".replace("0.000", "< 0.001"),
+                    "–" if chance is None else f"{chance:.0%}",
+                    interval_text(found.on_a_new_domain),
+                ]
+            )
+        notes = [
+            self.basis.describe(),
+            "The 95% interval of the paired gap covers seeds and test rows; that for a new domain"
+            " also covers the differences between domains. Both need two seeds or more.",
+            "p and the verdict are Holm-corrected over this table; the intervals are not.",
+            "P(better) is the chance that one seed of the method beats one of the baseline.",
+        ]
+        header = ["method", "target access", "baseline", "verdict", "gap", "95% interval"]
+        return Table(
+            key=f"baselines-{self._key}",
+            title=f"{self.architecture}: each method against its baseline",
+            header=[*header, "p", "P(better)", "new domain"],
+            rows=rows,
+            notes=notes,
+            text_columns=4,
+        )
 
-def _by_seed(study: Study, cells: list[list[Trial]], rule: str) -> dict[int, float]:
-    scores: dict[int, list[float]] = {}
-    for trials in cells:
-        choice = select(study, trials, rule)
-        for trial in trials:
-            if choice and trial.settings == choice.settings and study.status(trial) == "done":
-                record = study.record(trial.stages[-1])
-                rows = study.scorer.rows(
-                    trial.target, trial.sources, unseen(reported_splits(rule), record)
-                )
-                output = chosen_output(record, rule, choice)
-                score = study.scorer.score(record, rows, study.manifest.metric, output)
-                scores.setdefault(trial.seed, []).append(score)
-    return {seed: fmean(values) for seed, values in scores.items()}
+    def in_detail(self) -> Table:
+        classes = self._evidence.manifest.labels
+        rows: list[list[Entry | str]] = []
+        for arm in self.arms:
+            samples = list(arm.samples.values())
+            seeds = list(self.basis.by_seed(samples))
+            by_seed = [
+                [np.mean([self._details(r) for r in s.runs[seed]], 0) for s in samples]
+                for seed in seeds
+            ]
+            means = np.reshape(
+                [np.mean(scores, axis=0) for scores in by_seed], (-1, 2 + len(classes))
+            )
+            worst = min(samples, key=lambda sample: self.basis.mean([sample]) or 0)
+            row: list[Entry | str] = [arm.name, arm.target_access, worst.target if seeds else "–"]
+            row += [self.basis.entry([worst if seeds else samples[0]])]
+            row += [entry_of(column.tolist()) for column in means.T]
+            if self.sequential:
+                lost = forgetting(self._evidence, arm) if arm in self.sequential else {}
+                row.append(entry_of(list(lost.values())))
+            rows.append(row)
+        header = ["method", "target access", "worst target", "worst score", "accuracy", "macro-F1"]
+        notes = [
+            self.basis.describe(),
+            CELLS_NOTE,
+            "All but the worst score are means over targets.",
+        ]
+        if self.sequential:
+            notes.append(
+                "Forgetting: the fall in an earlier source's score from its own stage to the last."
+            )
+        return Table(
+            key=f"details-{self._key}",
+            title=f"{self.architecture}: worst target and classes",
+            header=[
+                *header,
+                *(f"F1 {name}" for name in classes),
+                *["forgetting"] * bool(self.sequential),
+            ],
+            rows=rows,
+            notes=notes,
+            text_columns=3,
+        )
 
+    def by_policy(self) -> Table:
+        varied = [
+            arm for arm in self.sequential if len(self._orderings(arm)) > 1 and not arm.policy
+        ]
+        rows = []
+        for policy in ("", *POLICIES):
+            arms = [under_policy(self.basis, arm, policy) if policy else arm for arm in varied]
+            if found := next(filter(None, arms), None):
+                cells = [list(arm.samples.values()) if arm else None for arm in arms]
+                rows.append(Row(policy or "mean over orderings", found.target_access, cells))
+        notes = [
+            "Anti-curriculum puts the hardest source first: the one whose model does worst on the"
+            " other sources or, for the oracle, on the target. Scores are means over targets."
+        ]
+        title = f"{self.architecture}: ways to choose an ordering"
+        table = grid(
+            self.basis, f"policies-{self._key}", title, [a.label for a in varied], rows, notes
+        )
+        table.header[0] = "ordering"
+        return table
 
-def _text(by_seed: dict[int, float]) -> str:
-    values = list(by_seed.values())
-    if not values:
-        return "–"
-    return f"{fmean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
+    def by_ordering(self, target: str) -> Table:
+        arms = [arm for arm in self.arms if self._evidence.course(arm) in ("sequential", "last")]
+        options = {arm: self._evidence.by_ordering(arm, target) for arm in arms if not arm.policy}
+        orderings = list(next(iter(options.values()), {}))
+        if not 1 < len(orderings) <= MAX_ORDERINGS_SHOWN:
+            options, orderings = {}, []
+        rows = [
+            Row(a.name, a.target_access, [[own[o]] for o in orderings])
+            for a, own in options.items()
+        ]
+        short, between = ordering_names(self._evidence.manifest.domains)
+        columns = [between.join(short[name] for name in ordering) for ordering in orderings]
+        notes = [] if between else [", ".join(f"{s}: {name}" for name, s in short.items()) + "."]
+        key = f"orderings-{self._key}-{self._evidence.targets.index(target) + 1}"
+        return grid(
+            self.basis, key, f"{self.architecture}: orderings for {target}", columns, rows, notes
+        )
 
+    def _orderings(self, arm: Arm) -> list[tuple[str, ...]]:
+        return list(self._evidence.by_ordering(arm, self._evidence.targets[0]))
 
-def _gaps(study: Study, cells: list[list[Trial]]) -> str:
-    statuses = [study.status(trial) for trials in cells for trial in trials]
-    gaps = [f"{statuses.count(s)} {s}" for s in ("failed", "pending") if s in statuses]
-    return f" ({', '.join(gaps)})" if gaps else ""
+    def _details(self, run: Run) -> np.ndarray:
+        confusion = confusion_of(*self.basis.outcome(run), len(self._evidence.manifest.labels))
+        return np.array([accuracy(confusion), macro_f1(confusion), *class_f1(confusion)])
+
+    def _unlabelled_notes(self) -> list[str]:
+        notes = []
+        for arm in (arm for arm in self.arms if arm.access == "unlabelled"):
+            runs = (sample.each_run()[0] for sample in arm.samples.values() if sample.runs)
+            read = [
+                self._evidence.study.record(run.trial.stages[-1]).about["unlabelled"]
+                for run in runs
+            ]
+            kinds = {
+                "train": "training rows without their labels",
+                "unlabelled": "unlabelled texts",
+            }
+            parts = [
+                f"{each['rows']:,} {kinds[each['split']]} of {each['domain']}" for each in read
+            ]
+            notes += [f"{arm.name} read {', '.join(parts)}."] * bool(parts)
+        return notes

@@ -18,5 +18,5 @@ def main() -> None:
 
 for command in (sweeping.run, sweeping.plan, sweeping.data):
     main.add_command(command)
-for command in (reading.status, reading.results, reading.report):
+for command in (reading.status, reading.results, reading.report, reading.publish):
     main.add_command(command)

@@ -43,26 +43,57 @@ def results(out: str, form: str) -> None:
 @click.command()
 @click.argument("out")
 @click.option(
-    "--format", "form", type=click.Choice(["terminal", "markdown"], False), default="terminal"
+    "--format",
+    "form",
+    type=click.Choice(["terminal", "markdown", "latex", "csv", "html"], False),
+    help="[default: terminal; with --to, all the others]",
 )
 @click.option(
     "--to",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Write the report into this folder instead of printing it.",
+    help="Write the report, and the winning settings as sweep files, into this folder.",
 )
-def report(out: str, form: str, to: Path | None) -> None:
-    """Show the results as tables."""
-    from dgsweep.analysis.study import Study
-    from dgsweep.analysis.tables import summary_tables
-    from dgsweep.files import write_whole
-    from dgsweep.reports.markdown import markdown
-    from dgsweep.reports.terminal import print_tables
+def report(out: str, form: str | None, to: Path | None) -> None:
+    """Say which method to use, with the tables, statistics and figures behind it."""
+    if to and form == "terminal":
+        raise click.UsageError("--to writes files; choose another --format, or none for all")
 
-    tables = summary_tables(Study.open(out))
+    from dgsweep.analysis.report import Report
+    from dgsweep.analysis.study import Study
+    from dgsweep.reports.documents import FILE_NAMES, Documents
+    from dgsweep.reports.terminal import print_answer, print_tables
+
+    found = Report(Study.open(out))
     if to:
-        write_whole(to / "report.md", markdown(tables).encode())
-        click.echo(to / "report.md")
-    elif form == "markdown":
-        click.echo(markdown(tables), nl=False)
+        for path in Documents(found).write(to, [form] if form else list(FILE_NAMES)):
+            click.echo(path)
+    elif form and form != "terminal":
+        click.echo(Documents(found).text(form).encode(), nl=False)
     else:
-        print_tables(tables, console())
+        print_answer(found, console())
+        print_tables(found.tables, console())
+
+
+@click.command()
+@click.argument("out")
+@click.option("--project", help="The W&B project.  [default: the sweep's, or WANDB_PROJECT]")
+@click.option("--entity", help="The W&B team or user.")
+@click.option("--afresh", is_flag=True, help="Use new run ids, after deleting runs in W&B.")
+def publish(out: str, project: str | None, entity: str | None, afresh: bool) -> None:
+    """Send the results to Weights & Biases.
+
+    Without a project, nothing is uploaded: the runs are written offline in OUT/wandb.
+    """
+    from dgsweep.reports.wandb.destination import Destination
+    from dgsweep.reports.wandb.publisher import Publisher
+    from dgsweep.store.store import Store
+
+    store = Store(out)
+    asked = {"project": project, "entity": entity}
+    destination = Destination.choose(store, asked, store.read_manifest()[0].wandb)
+    if destination is None:
+        raise click.UsageError("WANDB_MODE is disabled, so there is nowhere to publish to")
+    if afresh and not destination.online:
+        raise click.UsageError("--afresh is for a W&B project; offline runs are replaced as needed")
+    with Publisher(store, destination, afresh) as publisher:
+        click.echo(publisher.finish())

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,17 +44,30 @@ def run(
         raise click.UsageError("--address and --in-process exclude each other")
     sweep, store = _open(source, overrides, out)
 
+    from dgsweep.analysis.report import Report
     from dgsweep.analysis.status import sweep_status
     from dgsweep.analysis.study import Study
-    from dgsweep.analysis.tables import summary_tables
     from dgsweep.execution.run import run_sweep
-    from dgsweep.reports.terminal import print_tables
+    from dgsweep.reports.terminal import print_answer, print_tables
+    from dgsweep.reports.wandb.destination import Destination
+    from dgsweep.reports.wandb.publisher import Publisher, PublishError
 
-    run_sweep(sweep, store, console(stderr=True), address, in_process)
-    study = Study(store, *store.read_manifest())
-    status = sweep_status(study)
+    destination = Destination.choose(store, sweep.wandb.model_dump())
+    # A store on S3 has no folder for offline runs to lie in.
+    publishes = destination and (destination.online or store.folder)
+    with Publisher(store, destination) if destination and publishes else nullcontext() as publisher:
+        run_sweep(sweep, store, console(stderr=True), address, in_process)
+        study = Study(store, *store.read_manifest())
+        status, report = sweep_status(study), Report(study)
+        if publisher:
+            click.echo(f"Publishing to {destination}.", err=True)
+            try:
+                click.echo(publisher.finish(), err=True)
+            except PublishError as error:
+                click.echo(f"Warning: {error}", err=True)
     click.echo(status.describe())
-    print_tables(summary_tables(study), console())
+    print_answer(report, console())
+    print_tables(report.summary, console())
     click.get_current_context().exit(0 if status.complete else 1)
 
 

@@ -15,7 +15,7 @@ from dgsweep.datasets.vectors import matrix_of
 from dgsweep.sweeps.stages import Recipe, Stage
 from dgsweep_trainers.examples import Examples, Texts
 
-_ATTENTION_TEXTS = 2
+_ATTENTION_TEXTS = 6
 _FEATURE_ROWS = 500
 
 

@@ -1,20 +1,34 @@
-"""Tables as GitHub-flavoured Markdown."""
+"""Reports as GitHub-flavoured Markdown."""
 
 import re
-from collections.abc import Iterable
 
-from dgsweep.analysis.tables import Table
-
-
-def markdown(tables: Iterable[Table]) -> str:
-    return "\n".join(_section(table) for table in tables)
+from dgsweep.analysis.report import Report
+from dgsweep.analysis.table import Entry, Table
 
 
-def _section(table: Table) -> str:
-    rule = "| --- |" + " ---: |" * (len(table.header) - 1)
-    header, *rows = (f"| {' | '.join(map(_escaped, row))} |" for row in (table.header, *table.rows))
-    notes = " ".join(map(_escaped, table.notes))
-    return "\n".join([f"## {_escaped(table.title)}", "", header, rule, *rows, "", notes, ""])
+def markdown(report: Report) -> str:
+    blocks = [f"# {_escaped(report.title)}", f"**{_escaped(report.answer.headline)}**"]
+    blocks.append(
+        "\n".join(f"- {_escaped(line)}" for line in (*report.answer.details, report.data))
+    )
+    for section in report.sections:
+        blocks += [f"## {section.title}", *map(_table, section.tables)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _table(table: Table) -> str:
+    rule = (
+        "|" + " --- |" * table.text_columns + " ---: |" * (len(table.header) - table.text_columns)
+    )
+    header, *rows = (f"| {' | '.join(map(_cell, row))} |" for row in (table.header, *table.rows))
+    notes = _escaped(" ".join(table.notes))
+    return "\n".join([f"### {_escaped(table.title)}", "", header, rule, *rows, "", notes])
+
+
+def _cell(cell: Entry | str) -> str:
+    if isinstance(cell, Entry) and cell.bold:
+        return f"**{cell.figure}**{cell.detail} {_escaped(cell.aside)}".strip()
+    return _escaped(str(cell))
 
 
 def _escaped(text: str) -> str:

@@ -4,6 +4,8 @@ import csv
 import io
 from collections.abc import Iterable
 
+from dgsweep.analysis.table import Entry, Table
+
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
@@ -14,3 +16,18 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 def _inert(value: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running a text as a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def tables_csv(tables: Iterable[Table]) -> str:
+    """One line per cell, with the numbers unrounded and apart from the words."""
+    numbers = ("mean", "spread", "count", "bold", "published", "remark")
+    lines: list[list[object]] = [["table", "title", "row", "column", "text", *numbers]]
+    for table in tables:
+        for row in table.rows:
+            name = " / ".join(map(str, row[: 2 if table.key == "claims" else 1]))
+            for column, cell in zip(table.header[1:], row[1:], strict=True):
+                values = [
+                    getattr(cell, part) if isinstance(cell, Entry) else None for part in numbers
+                ]
+                lines.append([table.key, table.title, name, column, str(cell), *values])
+    return csv_text(lines)

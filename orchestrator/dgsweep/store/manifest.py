@@ -49,8 +49,13 @@ class Cell(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     name: str
-    # The sweep as its user gave it, after --set.
+    # The sweep's data, split, vectors and seeds, as a sweep file would give them.
     sweep: dict[str, Any]
+    # By label: its `name`, its `input` (a model or word vectors) and a `description`.
+    setups: dict[str, dict[str, str]]
+    # By label: its `course`, its `baselines`, and the settings that are `fixed` in all its trials.
+    methods: dict[str, dict[str, Any]]
+    wandb: dict[str, Any]
     data: str
     description: str
     fingerprint: str

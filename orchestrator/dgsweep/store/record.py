@@ -1,7 +1,7 @@
 """What a finished stage leaves in the store."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,15 @@ class Record:
     rows: np.ndarray
     # Class probabilities for those rows, as [rows, classes], by output.
     probabilities: dict[str, np.ndarray]
+
+    _predicted: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    def predicted(self, output: str, data_rows: int) -> np.ndarray:
+        """The likeliest class of every row of the data, and −1 where the record has none."""
+        if output not in self._predicted:
+            self._predicted[output] = np.full(data_rows, -1, dtype=np.int16)
+            self._predicted[output][self.rows] = self.probabilities[output].argmax(axis=1)
+        return self._predicted[output]
 
     def to_table(self) -> pa.Table:
         columns = {"row": self.rows.astype(np.int32)}

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from dgsweep.analysis.scores import WHOLE, Scorer
-from dgsweep.analysis.tables import Table
+from dgsweep.analysis.table import Entry, Table
 from dgsweep.datasets.inputs import VECTORS, Inputs
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.vectors import matrix_of
@@ -29,7 +29,7 @@ def _rows(sweep: Sweep, inputs: Inputs) -> Table:
     dataset = inputs.dataset
     scorer = Scorer(dataset.rows, dataset.domains, len(dataset.labels))
     domain, label, split, text_id = map(dataset.column, ("domain", "label", "split", "text_id"))
-    rows = []
+    rows: list[list[Entry | str]] = []
     for number, name in enumerate(dataset.domains):
         own = domain == number
         labelled = own & (split != Split.UNLABELLED)
@@ -53,7 +53,12 @@ def _rows(sweep: Sweep, inputs: Inputs) -> Table:
             f"Left out: {dataset.unlabelled_copies:,} unlabelled copies of labelled texts."
         )
     header = ["domain", *dataset.labels, *splits, "repeats", "in a source"]
-    return Table(f"{sweep.suite.name}: {sweep.suite.description}", header, rows, notes)
+    return Table(
+        title=f"{sweep.suite.name}: {sweep.suite.description}",
+        header=header,
+        rows=rows,
+        notes=notes,
+    )
 
 
 def _tokens(inputs: Inputs, names: tuple[str, ...], limit: int, readers: list[str]) -> Table:
@@ -65,7 +70,7 @@ def _tokens(inputs: Inputs, names: tuple[str, ...], limit: int, readers: list[st
         has_vector = np.count_nonzero(matrix, axis=1) > 0
         header.append("tokens with a vector")
         notes.append(f"Vectors: {inputs.vectors.source}, of size {matrix.shape[1]}.")
-    rows = []
+    rows: list[list[Entry | str]] = []
     for number, name in enumerate(dataset.domains):
         own = (dataset.column("domain") == number) & (dataset.column("split") != Split.UNLABELLED)
         read = pc.list_slice(tokens.filter(own), 0, limit)
@@ -73,4 +78,4 @@ def _tokens(inputs: Inputs, names: tuple[str, ...], limit: int, readers: list[st
         rows.append([name, f"{lengths.mean():.1f}", f"{np.mean(lengths == limit):.0%}"])
         if VECTORS in names:
             rows[-1].append(f"{has_vector[pc.list_flatten(read).to_numpy()].mean():.1%}")
-    return Table(f"Tokens for {', '.join(readers)}", header, rows, notes)
+    return Table(title=f"Tokens for {', '.join(readers)}", header=header, rows=rows, notes=notes)

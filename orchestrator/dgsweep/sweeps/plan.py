@@ -16,6 +16,7 @@ from dgsweep.store.manifest import Manifest, Trial
 from dgsweep.store.store import Store
 from dgsweep.sweeps.candidates import Candidate, Pairing
 from dgsweep.sweeps.limits import pairings
+from dgsweep.sweeps.manifest import empty_manifest
 from dgsweep.sweeps.orderings import Ordering
 from dgsweep.sweeps.stages import Epochs, Recipe, Stage, StageTree
 from dgsweep.sweeps.sweep import Sweep
@@ -52,19 +53,7 @@ class _Planner:
         self.unshared_stages = 0
         self._fixed_orderings = cache(sweep.orderings.fixed)
         self._recipes = cache(self._make_recipes)
-        self.manifest = Manifest(
-            name=sweep.document.name,
-            sweep=sweep.document.values,
-            data=sweep.suite.name,
-            description=sweep.suite.description,
-            fingerprint=inputs.dataset.fingerprint if inputs.readable else "",
-            domains=inputs.dataset.domains if inputs.readable else (),
-            labels=inputs.dataset.labels if inputs.readable else (),
-            select=sweep.select,
-            metric=sweep.metric,
-            tuning_seeds=sweep.tuning_seeds,
-            trials=[],
-        )
+        self.manifest = empty_manifest(sweep, inputs)
 
     def trials(self, pair: Pairing) -> Iterator[Trial]:
         candidates, kind = pair.candidates(), pair.method.kind

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -35,6 +35,7 @@ _DEFAULTS: dict[str, Any] = {
     "select": "source",
     "metric": "accuracy",
     "resources": None,
+    "wandb": None,
 }
 
 
@@ -56,6 +57,17 @@ class Resources(Settings):
     checkpoint_seconds: float = Field(300, ge=0)
 
 
+class Wandb(Settings):
+    """Without a project, here or in WANDB_PROJECT, nothing is uploaded."""
+
+    project: str | None = None
+    entity: str | None = None
+    # "trial" adds a run with learning curves for every trial.
+    runs: Literal["cell", "trial"] = "cell"
+    # Whether figures that quote the data's text are included.
+    text: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
     document: Document
@@ -73,6 +85,7 @@ class Sweep:
     select: tuple[str, ...]
     metric: str
     resources: Resources
+    wandb: Wandb
 
     @property
     def tuning_seeds(self) -> tuple[int, ...]:
@@ -124,6 +137,7 @@ def _read(document: Document) -> Sweep:
         select=tuple({choose("rule", r, valid_rules, ("select", i)): None for i, r in rules}),
         metric=choose("metric", values["metric"], ("accuracy", "macro-f1"), ("metric",)),
         resources=section(Resources, "resources"),
+        wandb=section(Wandb, "wandb"),
     )
 
 

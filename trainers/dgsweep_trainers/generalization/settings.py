@@ -178,6 +178,7 @@ class MoEA(MoE):
     name = "moe-a"
     implementation = f"{_HERE}.experts:AdaptedMixture"
     access: ClassVar[Access] = "unlabelled"
+    baselines = ("moe", *MoE.baselines)
     search_space: ClassVar[Space] = {**MoE.search_space, "alignment": Range(0.1, 10)}
 
     alignment: float = Field(1.0, ge=0)

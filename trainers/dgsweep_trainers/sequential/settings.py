@@ -14,6 +14,7 @@ class Init(MethodSettings):
     implementation = "dgsweep_trainers.sequential.pulled:Pulled"
     course: ClassVar[Course] = "sequential"
     stackable = True
+    baselines: ClassVar[tuple[str, ...]] = ("init", "combined", "erm")
 
     def at_stage(self, position: int) -> MethodSettings:
         # With nothing yet to remember, every method of this family is plain training.
@@ -25,6 +26,7 @@ class Single(Init):
 
     name = "single"
     course = "each"
+    baselines = ("combined", "erm")
 
 
 class LastOnly(Init):
@@ -39,6 +41,7 @@ class Combined(Init):
 
     name = "combined"
     course = "pooled"
+    baselines = ()
 
 
 class EWC(Init):
@@ -76,6 +79,7 @@ class HAT(MethodSettings):
     name = "hat"
     implementation = "dgsweep_trainers.sequential.hat:HardAttention"
     course = "sequential"
+    baselines = Init.baselines
     needs_gates = True
     stackable = True
     search_space: ClassVar[Space] = {"sparsity": Range(0.1, 4), "sharpness": Range(25, 800)}

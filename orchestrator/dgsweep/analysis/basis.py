@@ -1,0 +1,142 @@
+"""The target rows and the metric on which a set of arms is compared."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from statistics import fmean, stdev
+
+import numpy as np
+
+from dgsweep.analysis import statistics
+from dgsweep.analysis.evidence import Arm, Evidence, Run, Sample
+from dgsweep.analysis.scores import WHOLE
+from dgsweep.analysis.selection import RULE_NAMES, reported_splits
+from dgsweep.analysis.statistics import Estimate, Scores
+from dgsweep.analysis.table import Entry
+from dgsweep.datasets.splits import Split
+
+Estimator = Callable[[Sequence[Scores]], Estimate]
+ONE_CLASS = "one class"
+
+
+class Basis:
+    """It keeps to the rows that none of the arms saw, and that the selection rule did not."""
+
+    def __init__(
+        self,
+        evidence: Evidence,
+        arms: Iterable[Arm],
+        splits: tuple[Split, ...] = WHOLE,
+        metric: str | None = None,
+    ) -> None:
+        self.evidence, self._scorer = evidence, evidence.study.scorer
+        self.metric = metric or evidence.manifest.metric
+        allowed = {run.splits for arm in arms for run in arm.each_run()}
+        allowed.add(reported_splits(evidence.rule))
+        self.splits = tuple(split for split in splits if all(split in each for each in allowed))
+        self._places = cache(self._find_places)
+        self.scores = cache(self._scores)
+        self._values = cache(self._find_values)
+
+    def describe(self) -> str:
+        names = " and ".join(split.name.lower() for split in self.splits)
+        rows = "the whole target" if self.splits == WHOLE else f"the target's {names} rows"
+        metric = "Accuracy" if self.metric == "accuracy" else "Macro-F1"
+        return f"{metric} on {rows}. Selection: {RULE_NAMES[self.evidence.rule]}."
+
+    def rows(self, sample: Sample) -> np.ndarray:
+        return self._scorer.rows(sample.target, sample.sources, self.splits)
+
+    def outcome(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
+        """True and predicted labels."""
+        places, truth, _ = self._places(run.trial.target, run.trial.sources)
+        return truth, run.predictions[places]
+
+    def by_seed(self, samples: Iterable[Sample]) -> dict[int, float]:
+        """The mean over the samples, for the seeds that all of them have."""
+        each = [self.scores(sample) for sample in samples]
+        seeds = sorted(set(each[0]).intersection(*each))
+        return {seed: fmean(scores[seed] for scores in each) for seed in seeds}
+
+    def mean(self, samples: Iterable[Sample]) -> float | None:
+        scores = self.by_seed(samples)
+        return fmean(scores.values()) if scores else None
+
+    def entry(self, samples: Sequence[Sample], bold: bool = False) -> Entry:
+        gaps = sum((sample.gaps for sample in samples), Counter[str]())
+        remarks = [f"{count} {status}" for status, count in sorted(gaps.items())]
+        if len(samples) == 1 and any(map(self._predicts_one_class, samples[0].each_run())):
+            remarks.append(ONE_CLASS)
+        return entry_of(list(self.by_seed(samples).values()), bold, ", ".join(remarks))
+
+    def estimate(
+        self,
+        ours: Iterable[Sample],
+        theirs: Iterable[Sample] = (),
+        estimator: Estimator = statistics.over_seeds_and_rows,
+    ) -> Estimate | None:
+        """Of our score or, given theirs on the same targets, of the paired difference."""
+        ours, theirs = list(ours), list(theirs)
+        seeds = list(self.by_seed(ours + theirs))
+        if not seeds:
+            return None
+
+        def values(sample: Sample) -> np.ndarray:
+            return np.stack([self._values(sample)[seed] for seed in seeds]).astype(float)
+
+        return estimator(
+            [
+                Scores(
+                    values(sample) - (values(theirs[index]) if theirs else 0),
+                    self._places(sample.target, sample.sources)[2],
+                )
+                for index, sample in enumerate(ours)
+            ]
+        )
+
+    def level_with_best(self, contenders: Sequence[Sequence[Sample]]) -> list[bool]:
+        """Which cannot be told from the best. None is marked if no test is possible."""
+        means = {at: mean for at, c in enumerate(contenders) if (mean := self.mean(c)) is not None}
+        best = max(means, key=means.__getitem__, default=None)
+        gaps = {
+            at: self.estimate(contenders[best or 0], contenders[at]) for at in means if at != best
+        }
+        if not any(gap and gap.variance is not None for gap in gaps.values()):
+            return [False] * len(contenders)
+        adjusted = statistics.holm([gap.p_value if gap else 1 for gap in gaps.values()])
+        level = {best} | {at for at, p in zip(gaps, adjusted, strict=True) if p >= statistics.LEVEL}
+        return [at in level for at in range(len(contenders))]
+
+    def _scores(self, sample: Sample) -> dict[int, float]:
+        return {
+            seed: float(values.mean(dtype=float))
+            for seed, values in self._find_values(sample).items()
+        }
+
+    def _find_values(self, sample: Sample) -> dict[int, np.ndarray]:
+        if not len(self.rows(sample)):
+            return {}
+
+        def of(run: Run) -> np.ndarray:
+            return statistics.row_values(*self.outcome(run), self._scorer.classes, self.metric)
+
+        return {
+            seed: np.mean([of(run) for run in runs], axis=0) for seed, runs in sample.runs.items()
+        }
+
+    def _predicts_one_class(self, run: Run) -> bool:
+        truth, predicted = self.outcome(run)
+        return bool(len(truth)) and np.ptp(predicted) == 0 < np.ptp(truth)
+
+    def _find_places(self, target: str, sources: tuple[str, ...]) -> tuple[np.ndarray, ...]:
+        """Where these rows are in the whole target, their labels, and which are copies."""
+        whole, rows = (self._scorer.rows(target, sources, part) for part in (WHOLE, self.splits))
+        texts = np.unique(self._scorer.text_ids[rows], return_inverse=True)[1]
+        return np.searchsorted(whole, rows), self._scorer.labels[rows], texts
+
+
+def entry_of(by_seed: Sequence[float], bold: bool = False, remark: str = "") -> Entry:
+    if not by_seed:
+        return Entry(remark=remark)
+    spread = stdev(by_seed) if len(by_seed) > 1 else None
+    return Entry(fmean(by_seed), spread, len(by_seed), bold, remark)

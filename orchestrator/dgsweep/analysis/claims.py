@@ -1,0 +1,239 @@
+"""The two papers' claims, tested on whatever the sweep has."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean, pstdev
+
+from dgsweep.analysis import dynamics, policies, statistics
+from dgsweep.analysis.basis import Basis
+from dgsweep.analysis.evidence import Arm, Evidence, Run
+from dgsweep.analysis.grid import interval_text, signed_text
+from dgsweep.analysis.probes import Features, features_of
+from dgsweep.analysis.statistics import Estimate
+from dgsweep.analysis.table import Entry, Table
+
+# "Fails to beat" holds if the gain is surely below this many points.
+_NEGLIGIBLE = 0.5
+_FORGET_LESS = ("imm-mean", "imm-mode", "hat")
+_ADAPTATION = ("pblm", "dsr", "blse", "das", "acan")
+_RULE = (
+    "A claim is a set of contrasts, each positive if the claim is true. It is supported if all are"
+    " positive at 5% after Holm's correction within the claim, contradicted if any is negative at"
+    " that level, and otherwise undecided. The least favourable contrast is shown. Only methods in"
+    " the sweep take part; sequential ones as their mean over orderings."
+)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    name: str
+    effect: Estimate
+    # The claim is that the effect exceeds this.
+    floor: float = 0.0
+
+
+Contrasts = Iterator[Contrast]
+
+
+class _Tests:
+    """The contrasts of each claim, for one architecture."""
+
+    def __init__(self, basis: Basis, architecture: str) -> None:
+        self._basis, self._evidence, self._architecture = basis, basis.evidence, architecture
+        self._find = partial(self._evidence.find, architecture)
+        self._ewc, self._causal = self._find("ewc"), self._find("causal", without="nothing")
+
+    def ewc_beats(self, *methods: str) -> Contrasts:
+        for method in methods:
+            yield from self._beats(self._ewc, self._find(method))
+
+    def ewc_beats_adaptation(self) -> Contrasts:
+        for arm in self._evidence.arms:
+            yield from self._beats(self._ewc, arm if arm.method in _ADAPTATION else None)
+
+    def sequence_beats_single(self) -> Contrasts:
+        sides = (self._ewc or self._find("init"), self._find("single"))
+        yield from self._beats(*(self._under(arm, policies.SOURCE_PICKED) for arm in sides))
+
+    def anti_curriculum_is_best(self) -> Contrasts:
+        if self._ewc and len(self._evidence.by_ordering(self._ewc, self._evidence.targets[0])) > 1:
+            yield from self._beats(
+                self._under(self._ewc, policies.ANTI_CURRICULUM_ORACLE), self._ewc
+            )
+            yield from self._beats(self._ewc, self._under(self._ewc, policies.CURRICULUM_ORACLE))
+
+    def last_domain_matters_most(self) -> Contrasts:
+        if self._ewc:
+            last, first = (self._spread_by_place(self._ewc, place) for place in (-1, 0))
+            yield from _by_seed("spread by last − by first source (seeds only)", last, first)
+
+    def others_forget_less_and_transfer_worse(self) -> Contrasts:
+        for other in filter(None, map(self._find, _FORGET_LESS)):
+            if self._ewc:
+                lost = (dynamics.forgetting(self._evidence, arm) for arm in (self._ewc, other))
+                yield from _by_seed(f"forgetting, ewc − {other.name} (seeds only)", *lost)
+            yield from self._beats(self._find("single"), other)
+
+    def cnn_is_best_and_fastest(self) -> Contrasts:
+        if not self._ewc or self._kind != "cnn":
+            return
+        for name in self._evidence.architectures:
+            if name != self._architecture and (other := self._evidence.find(name, "ewc")):
+                for contrast in self._beats(self._ewc, other):
+                    yield replace(contrast, name=f"ewc, {self._architecture} − {name}")
+                times = (dynamics.training_seconds(self._evidence, a) for a in (other, self._ewc))
+                yield from _by_seed(f"seconds, {name} − {self._architecture} (seeds only)", *times)
+
+    def attention_moves_to_sentiment(self) -> Contrasts:
+        if self._ewc and self._kind == "alstm":
+            shift = dynamics.attention_shift(self._evidence, self._ewc)
+            name = "% on sentiment words, last − first stage (seeds only)"
+            yield from _by_seed(name, shift, dict.fromkeys(shift, 0.0))
+
+    def causal_beats_all(self, *suites: str, only: str = "") -> Contrasts:
+        if self._evidence.manifest.data not in suites:
+            return
+        for arm in self._evidence.arms_of(self._architecture):
+            is_rival = arm.method == only if only else arm.method != "causal"
+            if is_rival and self._evidence.course(arm) == "pooled":
+                yield from self._beats(self._causal, arm, on_each_target=True)
+
+    def both_branches_help(self) -> Contrasts:
+        for part in ("invariant", "specific"):
+            yield from self._beats(self._causal, self._find("causal", without=part), True)
+
+    def invariant_features_are_better(self) -> Contrasts:
+        if not self._causal or not (erm := self._find("erm")):
+            return
+        ours, theirs = (
+            partial(self._probed, self._causal, "invariant"),
+            partial(self._probed, erm, "features"),
+        )
+        label, domain = Features.label_probe, Features.domain_probe
+        yield from _by_seed("label probe, m_inv − ERM (seeds only)", ours(label), theirs(label))
+        yield from _by_seed("domain probe, ERM − m_inv (seeds only)", theirs(domain), ours(domain))
+
+    def dann_and_mixup_fail(self) -> Contrasts:
+        for method in ("dann", "mixup"):
+            for contrast in self._beats(self._find("erm"), self._find(method)):
+                yield replace(contrast, floor=-_NEGLIGIBLE)
+
+    def causal_beats_llm(self) -> Contrasts:
+        for arm in self._evidence.arms:
+            yield from self._beats(self._causal, arm if arm.method == "llm" else None, True)
+
+    @property
+    def _kind(self) -> str:
+        return self._evidence.manifest.setups[self._architecture]["name"]
+
+    def _under(self, arm: Arm | None, policy: str) -> Arm | None:
+        return arm and policies.under_policy(self._basis, arm, policy)
+
+    def _beats(self, arm: Arm | None, other: Arm | None, on_each_target: bool = False) -> Contrasts:
+        if not arm or not other:
+            return
+        targets = self._evidence.targets
+        for group in [[target] for target in targets] if on_each_target else [targets]:
+            sides = ([side.samples[target] for target in group] for side in (arm, other))
+            if effect := self._basis.estimate(next(sides), next(sides)):
+                where = f" on {group[0]}" if on_each_target else ""
+                yield Contrast(f"{arm.name} − {other.name}{where}", effect)
+
+    def _spread_by_place(self, arm: Arm, place: int) -> dict[int, float]:
+        """How far scores differ by the source at one place in the ordering."""
+        spreads: dict[int, list[float]] = {
+            seed: [] for seed in self._basis.by_seed(arm.samples.values())
+        }
+        for target in arm.samples:
+            groups: dict[str, list[Mapping[int, float]]] = {}
+            for ordering, sample in self._evidence.by_ordering(arm, target).items():
+                groups.setdefault(ordering[place], []).append(self._basis.scores(sample))
+            if len(groups) < 3:
+                return {}
+            for seed, found in spreads.items():
+                found.append(pstdev([fmean(s[seed] for s in group) for group in groups.values()]))
+        return {seed: fmean(found) for seed, found in spreads.items()}
+
+    def _probed(self, arm: Arm, name: str, probe: Callable[[Features], float]) -> dict[int, float]:
+        def measure(run: Run) -> float | None:
+            features = features_of(self._evidence, run, name)
+            return probe(features) if features else None
+
+        return dynamics.per_seed(arm, measure)
+
+
+def _by_seed(name: str, ours: Mapping[int, float], theirs: Mapping[int, float]) -> Contrasts:
+    if gaps := [ours[seed] - theirs[seed] for seed in ours if seed in theirs]:
+        yield Contrast(name, statistics.over_seeds(gaps))
+
+
+CLAIMS: dict[str, tuple[str, Callable[[_Tests], Contrasts]]] = {
+    "S1": ("EWC beats Init, IMM and HAT", lambda t: t.ewc_beats("init", *_FORGET_LESS)),
+    "S2": ("EWC beats combined training", lambda t: t.ewc_beats("combined")),
+    "S3": ("A sequence beats a single source", _Tests.sequence_beats_single),
+    "S4": ("Anti-curriculum is a good order, curriculum a bad one", _Tests.anti_curriculum_is_best),
+    "S5": ("The last domain matters most", _Tests.last_domain_matters_most),
+    "S6": ("EWC beats the adaptation baselines", _Tests.ewc_beats_adaptation),
+    "S7": (
+        "IMM and HAT forget less, and transfer worse than one source",
+        _Tests.others_forget_less_and_transfer_worse,
+    ),
+    "S8": ("The CNN is best and fastest", _Tests.cnn_is_best_and_fastest),
+    "S9": ("Attention moves to sentiment words", _Tests.attention_moves_to_sentiment),
+    "C1": ("The causal model wins on every Amazon target", lambda t: t.causal_beats_all("amazon")),
+    "C2": ("It wins on every diverse target", lambda t: t.causal_beats_all("diverse")),
+    "C3": (
+        "It beats ERM on every further category",
+        lambda t: t.causal_beats_all("amazon-unseen", "amazon-full", only="erm"),
+    ),
+    "C4": ("Removing either branch hurts on every target", _Tests.both_branches_help),
+    "C5": (
+        "m_inv shows the label better, and the domain less",
+        _Tests.invariant_features_are_better,
+    ),
+    "C6": (f"DANN and Mixup gain under {_NEGLIGIBLE} points on ERM", _Tests.dann_and_mixup_fail),
+    "C7": ("The causal model beats an LLM", _Tests.causal_beats_llm),
+}
+
+
+def judge(contrasts: list[Contrast]) -> tuple[str, Contrast]:
+    """The verdict, and the contrast least in the claim's favour."""
+    excesses = [replace(c.effect, value=c.effect.value - c.floor) for c in contrasts]
+    adjusted = statistics.holm([excess.p_value for excess in excesses])
+    signs = [
+        0 if p >= statistics.LEVEL else 1 if excess.value > 0 else -1
+        for excess, p in zip(excesses, adjusted, strict=True)
+    ]
+    weakest = min(range(len(contrasts)), key=lambda at: (signs[at], excesses[at].value))
+    return ("undecided", "supported", "contradicted")[signs[weakest]], contrasts[weakest]
+
+
+def claims_table(evidence: Evidence) -> Table:
+    basis = Basis(evidence, evidence.arms)
+    tests = {name: _Tests(basis, name) for name in evidence.architectures}
+    rows: list[list[Entry | str]] = []
+    untested = dict.fromkeys(CLAIMS)
+    for code, (statement, contrasts_of) in CLAIMS.items():
+        for architecture, each in tests.items():
+            if contrasts := list(contrasts_of(each)):
+                verdict, shown = judge(contrasts)
+                name = shown.name + (f" (of {len(contrasts)})" if len(contrasts) > 1 else "")
+                effect = [signed_text(shown.effect.value), interval_text(shown.effect)]
+                rows.append([f"{code}. {statement}", architecture, verdict, name, *effect])
+                untested.pop(code, None)
+    notes = [
+        basis.describe(),
+        _RULE,
+        "S claims are the SDA paper's, and C claims the causal paper's.",
+    ]
+    notes += [f"This sweep cannot test {', '.join(untested)}."] * bool(untested)
+    header = ["claim", "architecture", "verdict", "contrast", "effect", "95% interval"]
+    return Table(
+        key="claims",
+        title="The papers' claims",
+        header=header,
+        rows=rows,
+        notes=notes,
+        text_columns=4,
+    )

@@ -1,0 +1,82 @@
+"""What happens along a chain: scores after each stage, forgetting, curves, time and attention."""
+
+from collections.abc import Callable
+from statistics import fmean
+
+import numpy as np
+
+from dgsweep.analysis.evidence import Arm, Evidence, Run, pooled
+
+# Model-labelled: common English words of praise and blame, for the claim about attention.
+_SENTIMENT_WORDS = frozenset(
+    """amazing annoying awesome awful bad beautiful best better boring brilliant broke broken cheap
+    defective delightful disappointed disappointing disappointment dreadful dull easy enjoy
+    enjoyable enjoyed excellent fabulous failed fantastic faulty favorite favourite fine flimsy fun
+    garbage good great happy hate hated horrible impressed impressive junk lousy love loved lovely
+    loves mediocre nice outstanding overpriced perfect perfectly pleased poor poorly recommend
+    recommended regret reliable ridiculous solid stupid sturdy superb terrible terrific trash
+    unfortunately unreliable useless waste weak wonderful worse worst worthless""".split()  # noqa: SIM905
+)
+
+
+def per_seed(arm: Arm, measure: Callable[[Run], float | None]) -> dict[int, float]:
+    """The mean of a measure over each seed's runs, on all targets."""
+    by_seed = pooled(list(arm.samples.values())).runs
+    values = {
+        seed: [v for v in map(measure, runs) if v is not None] for seed, runs in by_seed.items()
+    }
+    return {seed: fmean(found) for seed, found in values.items() if found}
+
+
+def trajectory(evidence: Evidence, run: Run) -> np.ndarray | None:
+    """Scores as [stage, domain]: on the sources in their order, and last on the target."""
+    trial, study = run.trial, evidence.study
+    if not all(map(study.has_record, trial.stages)):
+        return None
+    domains = (*trial.ordering, trial.target)
+    return np.array([[study.summary(key).scores[name] for name in domains] for key in trial.stages])
+
+
+def forgetting(evidence: Evidence, arm: Arm) -> dict[int, float]:
+    def lost(run: Run) -> float | None:
+        scores = trajectory(evidence, run)
+        if scores is None or len(scores) < 2:
+            return None
+        earlier = np.arange(len(scores) - 1)
+        return float(np.mean(scores[earlier, earlier] - scores[-1, earlier]))
+
+    return per_seed(arm, lost)
+
+
+def training_seconds(evidence: Evidence, arm: Arm) -> dict[int, float]:
+    """Of a whole chain, as if it shared no stage."""
+    study = evidence.study
+
+    def seconds(run: Run) -> float:
+        return sum(study.summary(key).seconds for key in run.trial.stages if study.has_record(key))
+
+    return per_seed(arm, seconds)
+
+
+def mean_curve(evidence: Evidence, arm: Arm) -> np.ndarray:
+    """Validation accuracy by epoch in the last stage, while half of the runs are still training."""
+    curves = [evidence.study.summary(run.trial.stages[-1]).curve for run in arm.each_run()]
+    epochs = int(np.median([len(curve) for curve in curves])) if curves else 0
+    return np.array([fmean(c[epoch] for c in curves if len(c) > epoch) for epoch in range(epochs)])
+
+
+def attention_shift(evidence: Evidence, arm: Arm) -> dict[int, float]:
+    """The percentage of attention on words of sentiment in the target's sample texts: after the
+    last stage, less that after the first."""
+    study = evidence.study
+
+    def share(key: str, target: str) -> float | None:
+        texts = study.attention(key, target) if study.has_record(key) else []
+        sums = [sum(w for word, w in text if word in _SENTIMENT_WORDS) for text in texts]
+        return 100 * fmean(sums) if sums else None
+
+    def shift(run: Run) -> float | None:
+        first, last = (share(run.trial.stages[at], run.trial.target) for at in (0, -1))
+        return None if first is None or last is None else last - first
+
+    return per_seed(arm, shift)

@@ -1,0 +1,169 @@
+"""The runs that a selection rule leaves standing, gathered into the rows of tables."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from dgsweep.analysis.scores import WHOLE, unseen
+from dgsweep.analysis.selection import Choice, chosen_output, select
+from dgsweep.analysis.study import Study
+from dgsweep.datasets.splits import Split
+from dgsweep.store.manifest import Cell, Trial
+
+NOT_PREDICTED = -1
+_ACCESS = {"none": "none", "unlabelled": "unlabelled text", "labelled": "labels"}
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A finished trial."""
+
+    trial: Trial
+    # For the whole target, at the checkpoint that the rule chose.
+    predictions: np.ndarray
+    # The target's splits that it did not read as unlabelled text.
+    splits: tuple[Split, ...]
+    source_score: float
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """What one row of a table has for one target. A seed's score is the mean over its runs."""
+
+    target: str
+    sources: tuple[str, ...]
+    runs: Mapping[int, Sequence[Run]]
+    # The trials that have no result, by status.
+    gaps: Counter[str] = field(default_factory=Counter)
+
+    def each_run(self) -> list[Run]:
+        return [run for runs in self.runs.values() for run in runs]
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """One row of a table: a method on an architecture, and a way to pick among its orderings."""
+
+    architecture: str
+    label: str
+    method: str
+    access: str
+    samples: Mapping[str, Sample]
+    policy: str = ""
+    oracle: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.label} ({self.policy})" if self.policy else self.label
+
+    @property
+    def target_access(self) -> str:
+        return "labels (oracle)" if self.oracle else _ACCESS[self.access]
+
+    def each_run(self) -> list[Run]:
+        return [run for sample in self.samples.values() for run in sample.each_run()]
+
+
+def pooled(samples: Sequence[Sample]) -> Sample:
+    """A seed counts only once it has all the samples: half its orderings would be a biased mean."""
+    seeds = sorted(set(samples[0].runs).intersection(*(sample.runs for sample in samples)))
+    runs = {seed: [run for sample in samples for run in sample.runs[seed]] for seed in seeds}
+    return replace(samples[0], runs=runs, gaps=sum((s.gaps for s in samples), Counter()))
+
+
+class Evidence:
+    def __init__(self, study: Study, rule: str) -> None:
+        self.study, self.manifest, self.rule = study, study.manifest, rule
+        self.targets = list(dict.fromkeys(cell.target for cell in study.cells))
+        self.architectures = list(dict.fromkeys(cell.architecture for cell in study.cells))
+        self.sample = cache(self._sample)
+        self.choice = cache(self._choice)
+
+    @cached_property
+    def arms(self) -> list[Arm]:
+        """Each method as the mean over its fixed orderings, and under each ranked ordering run."""
+        groups: dict[tuple[str, str, str], list[Cell]] = {}
+        for cell, trials in self.study.cells.items():
+            groups.setdefault((cell.architecture, cell.label, trials[0].ordering_rule), []).append(
+                cell
+            )
+        return [self._arm(cells, rule) for (_, _, rule), cells in groups.items()]
+
+    def arms_of(self, architecture: str) -> list[Arm]:
+        return [arm for arm in self.arms if arm.architecture == architecture]
+
+    def find(self, architecture: str, method: str, **settings: object) -> Arm | None:
+        """The first arm of a method whose label has these settings fixed."""
+        wanted = (arm for arm in self.arms_of(architecture) if arm.method == method)
+        facts = self.manifest.methods
+        return next(
+            (a for a in wanted if settings.items() <= facts[a.label]["fixed"].items()), None
+        )
+
+    def course(self, arm: Arm) -> str:
+        return self.manifest.methods[arm.label]["course"]
+
+    def baseline(self, arm: Arm) -> Arm | None:
+        """The plainer method that this one must beat, with the same ordering rule if it has one."""
+        arms = self.arms_of(arm.architecture)
+        for method in self.manifest.methods[arm.label]["baselines"]:
+            found = [other for other in arms if other.method == method != arm.method]
+            if found:
+                return next((other for other in found if other.policy == arm.policy), found[0])
+        return None
+
+    def by_ordering(self, arm: Arm, target: str) -> dict[tuple[str, ...], Sample]:
+        """A sample for each of the method's fixed orderings, or each of its single sources."""
+        cells = self._fixed_cells.get((arm.architecture, arm.label, target), [])
+        return {self.study.cells[cell][0].ordering: self.sample(cell) for cell in cells}
+
+    @cached_property
+    def _fixed_cells(self) -> dict[tuple[str, str, str], list[Cell]]:
+        found: dict[tuple[str, str, str], list[Cell]] = {}
+        for cell, trials in self.study.cells.items():
+            if not trials[0].ordering_rule:
+                found.setdefault((cell.architecture, cell.label, cell.target), []).append(cell)
+        return found
+
+    def _arm(self, cells: Iterable[Cell], ordering_rule: str) -> Arm:
+        by_target: dict[str, list[Sample]] = {}
+        for cell in cells:
+            by_target.setdefault(cell.target, []).append(self.sample(cell))
+        first = self.study.cells[cell][0]
+        samples = {target: pooled(parts) for target, parts in by_target.items()}
+        oracle = self.rule == "oracle"
+        return Arm(
+            first.architecture,
+            first.label,
+            first.method,
+            first.access,
+            samples,
+            ordering_rule,
+            oracle,
+        )
+
+    def _choice(self, cell: Cell) -> Choice | None:
+        return select(self.study, self.study.cells[cell], self.rule)
+
+    def _sample(self, cell: Cell) -> Sample:
+        trials, choice = self.study.cells[cell], self.choice(cell)
+        runs, gaps = {}, Counter[str]()
+        for trial in trials:
+            if (status := self.study.status(trial)) != "done":
+                gaps[status] += 1
+            elif choice and trial.settings == choice.settings:
+                runs[trial.seed] = [self._run(trial, choice)]
+        return Sample(cell.target, trials[0].sources, runs, gaps)
+
+    def _run(self, trial: Trial, choice: Choice) -> Run:
+        scorer, record = self.study.scorer, self.study.record(trial.stages[-1])
+        splits = unseen(WHOLE, record)
+        whole, known = (scorer.rows(trial.target, trial.sources, part) for part in (WHOLE, splits))
+        predictions = np.full(len(whole), NOT_PREDICTED, dtype=np.int16)
+        output = chosen_output(record, self.rule, choice)
+        predictions[np.searchsorted(whole, known)] = scorer.predictions(record, known, output)
+        source_score = scorer.source_score(record, trial.sources, self.manifest.metric)
+        return Run(trial, predictions, splits, source_score)

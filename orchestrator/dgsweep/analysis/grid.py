@@ -1,0 +1,71 @@
+"""The one shape behind every table of scores: rows by columns of samples."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from dgsweep.analysis.basis import ONE_CLASS, Basis
+from dgsweep.analysis.evidence import Sample
+from dgsweep.analysis.statistics import Estimate
+from dgsweep.analysis.table import Entry, Table
+
+NOT_RUN = "not run"
+CELLS_NOTE = "Cells: mean ± standard deviation (seeds)."
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    access: str
+    # For each column, the samples whose mean it shows; None if the sweep has no such trials.
+    cells: Sequence[Sequence[Sample] | None]
+
+
+def grid(
+    basis: Basis,
+    key: str,
+    title: str,
+    columns: Sequence[str],
+    rows: Sequence[Row],
+    notes: Iterable[str] = (),
+) -> Table:
+    body: list[list[Entry | str]] = [[row.name, row.access] for row in rows]
+    for column in range(len(columns)):
+        present = {at: cell for at, row in enumerate(rows) if (cell := row.cells[column])}
+        bold = dict(zip(present, basis.level_with_best(list(present.values())), strict=True))
+        for at, line in enumerate(body):
+            line.append(
+                basis.entry(present[at], bold[at]) if at in present else Entry(remark=NOT_RUN)
+            )
+    entries = [entry for line in body for entry in line if isinstance(entry, Entry)]
+    legend = [basis.describe(), CELLS_NOTE]
+    if any(entry.bold for entry in entries):
+        legend.append("Bold: not distinguishable from the column's best (paired, Holm, 5%).")
+    if any(ONE_CLASS in entry.remark for entry in entries):
+        legend.append(f'"{ONE_CLASS}": a run predicts the same class for every row.')
+    header = ["method", "target access", *columns]
+    return Table(
+        key=key, title=title, header=header, rows=body, notes=[*legend, *notes], text_columns=2
+    )
+
+
+def interval_text(estimate: Estimate | None, signed: bool = True) -> str:
+    if estimate is None:
+        return "–"
+    if estimate.variance is None:
+        return "unknown"
+    low, high = estimate.interval
+    if not signed:
+        return f"{max(low, 0):.1f} to {min(high, 100):.1f}"
+    return f"{signed_text(max(low, -100))} to {signed_text(min(high, 100))}"
+
+
+def signed_text(value: float) -> str:
+    return f"{round(value, 1) or 0:+.1f}".replace("-", "−")
+
+
+def ordering_names(domains: Iterable[str]) -> tuple[dict[str, str], str]:
+    """The domains' names in orderings, and what goes between them: initials if they differ."""
+    initials = {name: name[0].upper() for name in domains}
+    if len(set(initials.values())) == len(initials) and all(map(str.isalpha, initials.values())):
+        return initials, ""
+    return {name: name for name in initials}, " > "

@@ -1,0 +1,148 @@
+"""The papers' tables, laid out from their published values with ours beside them."""
+
+import csv
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+
+from dgsweep.analysis import policies
+from dgsweep.analysis.basis import Basis, entry_of
+from dgsweep.analysis.evidence import Arm, Evidence, Sample
+from dgsweep.analysis.grid import Row, grid
+from dgsweep.analysis.paper_notes import CAPTIONS, ERRATA, differences
+from dgsweep.analysis.scores import WHOLE
+from dgsweep.analysis.table import Entry, Table
+from dgsweep.datasets.splits import Split
+
+_DOMAINS = {"B": "books", "D": "dvd", "E": "electronics", "K": "kitchen"}
+_POLICIES = {
+    "best-order": policies.BEST,
+    "best-source": policies.BEST,
+    "anti-curriculum": policies.ANTI_CURRICULUM_ORACLE,
+}
+_SUITES = {("causal", "2"): "diverse", ("causal", "4"): "amazon-full"}
+_AVERAGE, _IMPROVEMENT = "average", "Improvement"
+
+
+@dataclass(frozen=True)
+class Printed:
+    """One number in a paper."""
+
+    paper: str
+    table: str
+    method: str
+    architecture: str
+    target: str
+    ordering_or_sources: str
+    accuracy: str
+
+    @property
+    def place(self) -> tuple[str, str]:
+        """Its row and column."""
+        if self.paper == "causal":
+            return self.method, self.target
+        if self.table == "II":
+            is_own = self.architecture == "own"
+            return self.method + ("" if is_own else f"-{self.architecture}"), self.target
+        if len(self.ordering) > 1:
+            return self.method, f"{self.architecture} {self.ordering_or_sources}"
+        return (
+            f"Single {self.ordering_or_sources}" if self.ordering else self.method
+        ), self.architecture
+
+    @property
+    def ordering(self) -> tuple[str, ...]:
+        letters = self.ordering_or_sources
+        return tuple(map(_DOMAINS.__getitem__, letters)) if set(letters) <= set(_DOMAINS) else ()
+
+    @property
+    def sources(self) -> set[str]:
+        if "+" in self.ordering_or_sources:
+            return {_DOMAINS.get(name, name) for name in self.ordering_or_sources.split("+")}
+        return set(_DOMAINS.values()) - {self.target}
+
+
+@cache
+def published() -> dict[tuple[str, str], list[Printed]]:
+    tables: dict[tuple[str, str], list[Printed]] = {key: [] for key in CAPTIONS}
+    text = files(__package__).joinpath("published.csv").read_text(encoding="utf-8")
+    for row in csv.DictReader(text.splitlines()):
+        tables[row["paper"], row["table"]].append(Printed(**row))
+    return tables
+
+
+def paper_tables(evidence: Evidence) -> Iterator[Table]:
+    """Those for which the sweep has the paper's data and at least one of the cells."""
+    has_test_rows = (evidence.study.scorer.splits == Split.TEST).any()
+    for key, numbers in published().items():
+        if evidence.manifest.data != _SUITES.get(key, "amazon"):
+            continue
+        arms = {number: arm for number in numbers if (arm := _arm(evidence, number))}
+        splits = (Split.TEST,) if key[0] == "sda" and has_test_rows else WHOLE
+        basis = Basis(evidence, set(arms.values()), splits, "accuracy")
+        if table := _table(basis, key, numbers, arms):
+            yield table
+
+
+def _arm(evidence: Evidence, number: Printed) -> Arm | None:
+    method, _, ablation = number.method.lower().partition(" w/o ")
+    method = "llm" if method.startswith("chatgpt") else {"comb": "combined"}.get(method, method)
+    kind = "encoder" if number.paper == "causal" else number.architecture.lower()
+    for label, setup in evidence.manifest.setups.items():
+        if setup["name"] == kind or kind == "own" or method == "llm":
+            settings = {"without": ablation or "nothing"} if method == "causal" else {}
+            found = evidence.find(label, method, **settings)
+            if found := found or (evidence.find(label, "erm") if ablation == "both" else None):
+                return found
+    return None
+
+
+def _table(
+    basis: Basis, key: tuple[str, str], numbers: list[Printed], arms: dict[Printed, Arm]
+) -> Table | None:
+    under = cache(lambda arm, policy: policies.under_policy(basis, arm, policy))
+    cells: dict[tuple[str, str], list[Sample] | None] = {}
+    access: dict[str, str] = {}
+    for number, planned in arms.items():
+        policy = _POLICIES.get(number.ordering_or_sources)
+        arm = under(planned, policy) if policy else planned
+        sample = arm and arm.samples.get(number.target)
+        if arm and sample and number.ordering:
+            sample = basis.evidence.by_ordering(arm, number.target).get(number.ordering)
+        if arm and sample and set(sample.sources) == number.sources:
+            cells[number.place], access[number.place[0]] = [sample], arm.target_access
+    if not cells:
+        return None
+    names, columns = (list(dict.fromkeys(n.place[axis] for n in numbers)) for axis in (0, 1))
+    for name in names:
+        parts = [cells.get((name, column)) for column in columns if column != _AVERAGE]
+        cells[name, _AVERAGE] = [part[0] for part in parts if part] if all(parts) else None
+    rows = [
+        Row(n, access.get(n, "–"), [cells.get((n, column)) for column in columns]) for n in names
+    ]
+    used = [
+        run.trial for cell in cells.values() for sample in cell or [] for run in sample.each_run()
+    ]
+    setups = {trial.architecture: json.loads(trial.settings) for trial in used}
+    notes = ["[Brackets]: the published value.", *differences(basis.evidence.manifest, key, setups)]
+    title = f"{'SDA' if key[0] == 'sda' else 'Causal'} paper, Table {key[1]}: {CAPTIONS[key]}"
+    table = grid(basis, "-".join(key), title, columns, rows, notes + ERRATA.get(key, []))
+
+    values = {number.place: float(number.accuracy) for number in numbers}
+    for name, line in zip(names, table.rows, strict=True):
+        for at, column in enumerate(columns, start=table.text_columns):
+            entry = line[at]
+            if name == _IMPROVEMENT:
+                entry = _improvement(
+                    basis, cells.get(("Causal", column)), cells.get(("EQRM", column))
+                )
+            assert isinstance(entry, Entry)
+            line[at] = replace(entry, published=values.get((name, column)))
+    return table
+
+
+def _improvement(basis: Basis, causal: list[Sample] | None, eqrm: list[Sample] | None) -> Entry:
+    ours, theirs = (basis.by_seed(side) if side else {} for side in (causal, eqrm))
+    return entry_of([ours[seed] - theirs[seed] for seed in ours if seed in theirs])

@@ -1,0 +1,92 @@
+"""Ways to pick one of a method's orderings, or of its single sources, after all have run."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+
+from dgsweep.analysis.basis import Basis
+from dgsweep.analysis.evidence import Arm, Sample, pooled
+from dgsweep.analysis.selection import rank_sources
+
+Ordering = tuple[str, ...]
+
+SOURCE_PICKED = "picked on sources"
+ANTI_CURRICULUM, CURRICULUM = "anti-curriculum", "curriculum"
+ANTI_CURRICULUM_ORACLE, CURRICULUM_ORACLE = "anti-curriculum, oracle", "curriculum, oracle"
+BEST = "best, oracle"
+
+
+def under_policy(basis: Basis, arm: Arm, policy: str) -> Arm | None:
+    """None if the sweep lacks the runs that the policy needs."""
+    for other in basis.evidence.arms_of(arm.architecture):
+        if (other.label, other.policy) == (arm.label, policy):
+            return other
+    samples = {}
+    for target in arm.samples:
+        options = basis.evidence.by_ordering(arm, target)
+        sample = POLICIES[policy](basis, arm, options) if options else None
+        if sample is None:
+            return None
+        samples[target] = sample
+    return replace(arm, samples=samples, policy=policy, oracle=arm.oracle or "oracle" in policy)
+
+
+def _source_picked(basis: Basis, arm: Arm, options: dict[Ordering, Sample]) -> Sample:
+    """By validation on all the sources, and not only the last."""
+    every = pooled(list(options.values()))
+    picks = {
+        seed: [max(runs, key=lambda run: run.source_score)] for seed, runs in every.runs.items()
+    }
+    return replace(every, runs=picks)
+
+
+def _best(basis: Basis, arm: Arm, options: dict[Ordering, Sample]) -> Sample:
+    best = max(options.values(), key=lambda sample: basis.mean([sample]) or -1)
+    return replace(best, gaps=pooled(list(options.values())).gaps)
+
+
+def _ranked(
+    basis: Basis, arm: Arm, options: dict[Ordering, Sample], step: int, oracle: bool
+) -> Sample | None:
+    """Hardest source first if `step` is 1, and easiest first if it is −1."""
+    study, every = basis.evidence.study, pooled(list(options.values()))
+    singles = _single_source_stages(basis, arm, every)
+    if not singles:
+        return None
+    if oracle:
+        rows = basis.rows(every)
+
+        def ease(source: str) -> float:
+            records = (study.record(keys[source]) for keys in singles.values())
+            return fmean(study.scorer.score(record, rows, basis.metric) for record in records)
+
+        return options.get(tuple(sorted(every.sources, key=ease))[::step])
+    orders = {seed: rank_sources(study, keys)[::step] for seed, keys in singles.items()}
+    if not set(orders.values()) <= options.keys():
+        return None
+    return replace(every, runs={seed: options[order].runs[seed] for seed, order in orders.items()})
+
+
+def _single_source_stages(basis: Basis, arm: Arm, every: Sample) -> dict[int, dict[str, str]]:
+    """By seed and source: the `single` method's stages, or else the first of the arm's chains."""
+    single = basis.evidence.find(arm.architecture, "single")
+    runs = single.samples[every.target].runs if single else every.runs
+    found = {}
+    for seed in every.runs.keys() & runs.keys():
+        keys = {run.trial.ordering[0]: run.trial.stages[0] for run in runs[seed]}
+        if len(keys) == len(every.sources) and all(
+            map(basis.evidence.study.has_record, keys.values())
+        ):
+            found[seed] = {source: keys[source] for source in every.sources}
+    return dict(sorted(found.items()))
+
+
+POLICIES: dict[str, Callable[[Basis, Arm, dict[Ordering, Sample]], Sample | None]] = {
+    SOURCE_PICKED: _source_picked,
+    ANTI_CURRICULUM: partial(_ranked, step=1, oracle=False),
+    CURRICULUM: partial(_ranked, step=-1, oracle=False),
+    ANTI_CURRICULUM_ORACLE: partial(_ranked, step=1, oracle=True),
+    CURRICULUM_ORACLE: partial(_ranked, step=-1, oracle=True),
+    BEST: _best,
+}

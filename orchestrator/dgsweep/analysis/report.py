@@ -1,0 +1,67 @@
+"""Everything that a report says, in the order in which it says it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from dgsweep.analysis.answer import Answer, answer
+from dgsweep.analysis.claims import claims_table
+from dgsweep.analysis.evidence import Evidence
+from dgsweep.analysis.papers import paper_tables
+from dgsweep.analysis.study import Study
+from dgsweep.analysis.table import Table
+from dgsweep.analysis.tables import ArchitectureTables
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str
+    title: str
+    tables: list[Table]
+
+
+class Report:
+    """The sweep's first selection rule is behind all of it; each further one adds its scores."""
+
+    def __init__(self, study: Study) -> None:
+        self.manifest = study.manifest
+        self.evidence, *self._other_rules = (Evidence(study, rule) for rule in self.manifest.select)
+        self.title = self.manifest.name
+        self.data = f"Data: {self.manifest.data}, {self.manifest.description}."
+
+    @cached_property
+    def answer(self) -> Answer:
+        return answer(self.evidence)
+
+    @cached_property
+    def architectures(self) -> list[ArchitectureTables]:
+        return _by_architecture(self.evidence)
+
+    @cached_property
+    def summary(self) -> list[Table]:
+        others = [each for rule in self._other_rules for each in _by_architecture(rule)]
+        return [each.by_target() for each in self.architectures + others]
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        each, targets = self.architectures, self.evidence.targets
+        orderings = [a.by_policy() for a in each] + [
+            a.by_ordering(t) for a in each for t in targets
+        ]
+        sections = [
+            ("scores", "Scores", self.summary),
+            ("gaps", "Are the gaps real?", [a.against_baselines() for a in each]),
+            ("details", "Details", [a.in_detail() for a in each]),
+            ("orderings", "Orderings", orderings),
+            ("claims", "Claims", [claims_table(self.evidence)]),
+            ("papers", "The papers' tables", list(paper_tables(self.evidence))),
+        ]
+        filled = ((key, title, [t for t in tables if t.rows]) for key, title, tables in sections)
+        return [Section(key, title, tables) for key, title, tables in filled if tables]
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for section in self.sections for table in section.tables]
+
+
+def _by_architecture(evidence: Evidence) -> list[ArchitectureTables]:
+    return [ArchitectureTables(evidence, name) for name in evidence.architectures]

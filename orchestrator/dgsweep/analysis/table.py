@@ -1,0 +1,45 @@
+"""A table, apart from any way of printing it."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A score in a table: the mean over seeds, their standard deviation and their number."""
+
+    mean: float | None = None
+    spread: float | None = None
+    count: int = 0
+    bold: bool = False
+    # What is missing or suspect, such as "2 failed".
+    remark: str = ""
+    published: float | None = None
+
+    @property
+    def figure(self) -> str:
+        return "–" if self.mean is None else f"{self.mean:.1f}"
+
+    @property
+    def detail(self) -> str:
+        spread = "" if self.spread is None else f" ± {self.spread:.1f}"
+        return spread + (f" ({self.count})" if self.count else "")
+
+    @property
+    def aside(self) -> str:
+        parts = [self.remark, "" if self.published is None else f"[{self.published:.2f}]"]
+        return " ".join(filter(None, parts))
+
+    def __str__(self) -> str:
+        return f"{self.figure}{self.detail} {self.aside}".strip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    # Unique in a report, and safe in a file name or a link.
+    key: str = ""
+    title: str
+    header: list[str]
+    rows: list[list[Entry | str]]
+    notes: list[str] = field(default_factory=list)
+    # How many columns, from the left, are words and not numbers.
+    text_columns: int = 1

@@ -1,0 +1,138 @@
+"""Figures of final scores."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from dgsweep.analysis.basis import Basis
+from dgsweep.analysis.comparisons import against_baselines
+from dgsweep.analysis.dynamics import training_seconds
+from dgsweep.analysis.report import Report
+from dgsweep.analysis.statistics import Estimate
+from dgsweep.reports.figures.chart import COLOURS, MARKERS, Chart, add_legend, look_of, panels
+
+_METHODS_BY_DOMAIN = 4
+_MAX_DOMAINS = 30
+
+
+def method_comparison(report: Report) -> Iterator[Chart]:
+    evidence = report.evidence
+    basis = Basis(evidence, evidence.arms)
+    scores = {
+        arm: found for arm in evidence.arms if (found := basis.estimate(arm.samples.values()))
+    }
+    if not scores:
+        return
+    arms = sorted(
+        scores, key=lambda arm: (-evidence.architectures.index(arm.architecture), scores[arm].value)
+    )
+    gaps = {
+        c.arm: c for each in report.architectures for c in against_baselines(each.basis, each.arms)
+    }
+    figure, (left, right) = panels(2, height=0.9 + 0.23 * len(arms), sharey=True)
+    for place, arm in enumerate(arms):
+        colour = COLOURS[evidence.architectures.index(arm.architecture) % len(COLOURS)]
+        _interval(left, scores[arm], place, colour, filled=True)
+        if gap := gaps.get(arm):
+            _interval(right, gap.gap, place, colour, gap.is_real)
+            spot = {"xy": (1.01, place), "xycoords": ("axes fraction", "data"), "va": "center"}
+            right.annotate(f"vs {gap.other.name}", color="#566170", fontsize=8, **spot)  # type: ignore[arg-type]
+    several = len(evidence.architectures) > 1
+    left.set_yticks(range(len(arms)), [f"{a.architecture}: " * several + a.name for a in arms])
+    left.set(xlabel=f"mean {basis.metric} on unseen targets (%)", ylim=(-0.7, len(arms) - 0.3))
+    right.set_xlabel("gap to the baseline (points)")
+    right.axvline(0, color="#444444", linewidth=0.8)
+    for axes in (left, right):
+        axes.grid()
+    caption = (
+        f"{basis.describe()} Bars are 95% intervals over seeds and test rows, and need two seeds."
+        " Gaps are paired; a filled one is significant after Holm's correction."
+    )
+    yield Chart("methods", "scores", "Methods compared", caption, figure, leads=True)
+
+
+def by_domain(report: Report) -> Iterator[Chart]:
+    """The causal paper's Figure 4."""
+    targets = report.evidence.targets[:_MAX_DOMAINS]
+    for number, each in enumerate(report.architectures, start=1):
+        means = {
+            arm: m for arm in each.arms if (m := each.basis.mean(arm.samples.values())) is not None
+        }
+        if len(targets) < 2 or not means:
+            continue
+        wanted = [report.evidence.find(each.architecture, name) for name in ("erm", "causal")]
+        ranked = [*filter(None, wanted), *sorted(means, key=means.__getitem__, reverse=True)]
+        arms = [arm for arm in dict.fromkeys(ranked) if arm in means][:_METHODS_BY_DOMAIN]
+        figure, [axes] = panels(1, height=2.8)
+        legend = {}
+        for index, arm in enumerate(arms):
+            found = list(filter(None, (each.basis.estimate([arm.samples[t]]) for t in targets)))
+            places = np.arange(len(targets)) + 0.16 * (index - (len(arms) - 1) / 2)
+            margins = [0 if estimate.variance is None else estimate.margin for estimate in found]
+            colour = look_of(report.evidence, arm)["color"]
+            look = {"fmt": MARKERS[index], "color": colour, "markersize": 4.5, "linewidth": 1}
+            legend[arm.name] = axes.errorbar(places, [e.value for e in found], margins, **look)
+        tilt = {"rotation": 35, "ha": "right"} if len(targets) > 6 else {}
+        axes.set_xticks(range(len(targets)), targets, **tilt)  # type: ignore[arg-type]
+        axes.set(ylabel=f"{each.basis.metric} (%)", xlim=(-0.5, len(targets) - 0.5))
+        axes.grid(axis="y")
+        add_legend(figure, legend)
+        caption = (
+            f"{each.basis.describe()} The leading methods, with 95% intervals given two seeds."
+        )
+        yield Chart(
+            f"domains-{number}",
+            "scores",
+            f"{each.architecture}: each unseen domain",
+            caption,
+            figure,
+        )
+
+
+def against_time(report: Report) -> Iterator[Chart]:
+    """The SDA paper's Figure 4."""
+    evidence = report.evidence
+    basis = Basis(evidence, evidence.arms)
+    scores = {
+        arm: m for arm in evidence.arms if (m := basis.mean(arm.samples.values())) is not None
+    }
+    if len(scores) < 2:
+        return
+    names = list(dict.fromkeys(arm.name for arm in evidence.arms))
+    figure, [axes] = panels(
+        1, height=max(3.2, 0.2 * (len(names) + len(evidence.architectures)) + 0.5)
+    )
+    legend, several = {}, len(evidence.architectures) > 1
+    for arm, score in scores.items():
+        colour, turn = look_of(evidence, arm)["color"], names.index(arm.name) // len(COLOURS)
+        shape = evidence.architectures.index(arm.architecture) if several else turn
+        marker, fill = MARKERS[shape % len(MARKERS)], "none" if several and turn else colour
+        seconds = fmean(training_seconds(evidence, arm).values())
+        [dot] = axes.plot(seconds, score, marker, color=colour, markerfacecolor=fill)
+        legend.setdefault(arm.name, dot)
+    for shape, name in enumerate(evidence.architectures if several else []):
+        marker = MARKERS[shape % len(MARKERS)]
+        legend[f"{name} "] = Line2D(
+            [], [], marker=marker, color="black", fillstyle="none", linestyle=""
+        )
+    axes.set(
+        xscale="log", xlabel="training time of one trial (s)", ylabel=f"mean {basis.metric} (%)"
+    )
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.grid()
+    add_legend(figure, legend)
+    caption = f"{basis.describe()} A trial's time is that of all its stages, shared or not."
+    yield Chart("time", "details", "Score against training time", caption, figure)
+
+
+def _interval(axes: Axes, estimate: Estimate, place: int, colour: str, filled: bool) -> None:
+    if estimate.variance is not None:
+        axes.hlines(place, *estimate.interval, color=colour, linewidth=1.4)
+    face = colour if filled else "white"
+    axes.plot(estimate.value, place, "o", color=colour, markerfacecolor=face, markersize=5)

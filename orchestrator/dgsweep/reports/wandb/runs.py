@@ -1,0 +1,141 @@
+"""The runs that stand for a sweep. Nothing here imports wandb."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from dgsweep.analysis.basis import Basis
+from dgsweep.analysis.evidence import Arm
+from dgsweep.analysis.report import Report
+from dgsweep.analysis.results import trial_row
+from dgsweep.analysis.table import Table
+from dgsweep.hashing import digest
+from dgsweep.store.manifest import Cell, Trial
+
+if TYPE_CHECKING:
+    from dgsweep.reports.figures.chart import Chart
+
+
+@dataclass(frozen=True, kw_only=True)
+class Content:
+    name: str
+    job_type: str
+    config: dict[str, Any]
+    summary: dict[str, Any]
+    history: list[dict[str, float]] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    charts: "list[Chart]" = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Planned:
+    # Which run this is, and what is in it: a run is sent again only when its version changes.
+    identity: str
+    version: str
+    content: Callable[[], Content]
+
+
+def planned_runs(
+    report: Report, known: Callable[[str, str], bool], final: bool
+) -> Iterator[Planned]:
+    """Until `final`, only finished cells, and no summary.
+
+    `known(identity, version)` spares reading the records of what was sent when it was finished.
+    """
+    study, manifest = report.evidence.study, report.manifest
+    versions = []
+    for cell, trials in study.cells.items():
+        identity = digest(manifest.name, cell)
+        finished = version = digest(trials, manifest.select[0], manifest.metric)
+        if not known(identity, finished):
+            statuses = [study.status(trial) for trial in trials]
+            if set(statuses) != {"done"}:
+                version = digest(finished, statuses)
+                if not final or set(statuses) == {"pending"}:
+                    continue
+        versions.append(version)
+        yield Planned(identity, version, partial(_cell, report, cell))
+        for trial in trials if manifest.wandb["runs"] == "trial" else ():
+            if version == finished or study.status(trial) == "done":
+                yield Planned(digest(identity, trial), "done", partial(_trial, report, trial))
+    if final:
+        version = digest(versions, len(manifest.trials), manifest.select, manifest.wandb["text"])
+        yield Planned(digest(manifest.name), version, partial(_summary, report))
+
+
+def _cell(report: Report, cell: Cell) -> Content:
+    evidence = report.evidence
+    sample, first = evidence.sample(cell), evidence.study.cells[cell][0]
+    arm = Arm(cell.architecture, cell.label, first.method, first.access, {cell.target: sample})
+    summary: dict[str, Any] = {status: sample.gaps[status] for status in ("failed", "pending")}
+    for metric in ("accuracy", "macro-f1"):
+        entry, name = (
+            Basis(evidence, [arm], metric=metric).entry([sample]),
+            metric.replace("-", "_"),
+        )
+        summary |= {name: entry.mean, f"{name}_sd": entry.spread, "seeds": entry.count}
+    runs = sample.each_run()
+    if runs:
+        summary["source_score"] = fmean(run.source_score for run in runs)
+    config = _config(report, runs[0].trial if runs else first) | {"selection": evidence.rule}
+    if evidence.rule == "oracle":
+        config["target_access"] = "oracle"
+    return Content(
+        name=" ".join(filter(None, cell)), job_type="cell", config=config, summary=summary
+    )
+
+
+def _trial(report: Report, trial: Trial) -> Content:
+    study = report.evidence.study
+    row = trial_row(study, trial)
+    history = [
+        point | {"stage": stage}
+        for stage, key in enumerate(trial.stages, start=1)
+        if study.has_record(key)
+        for point in study.record(key).about["curve"]
+    ]
+    return Content(
+        name=" ".join(filter(None, (*trial.cell, f"seed {trial.seed}"))),
+        job_type="trial",
+        config=_config(report, trial) | {"seed": trial.seed},
+        summary={name: row.get(name) for name in ("accuracy", "macro_f1", "source_accuracy")},
+        history=history,
+    )
+
+
+def _summary(report: Report) -> Content:
+    from dgsweep.reports.figures import charts
+
+    manifest = report.manifest
+    return Content(
+        name=f"{manifest.name} summary",
+        job_type="summary",
+        config={"sweep": manifest.name, "data": manifest.data},
+        summary={"answer": " ".join([report.answer.headline, *report.answer.details, report.data])},
+        tables=report.tables,
+        charts=[
+            chart for chart in charts(report) if manifest.wandb["text"] or not chart.quotes_text
+        ],
+    )
+
+
+def _config(report: Report, trial: Trial) -> dict[str, Any]:
+    setup = report.manifest.setups[trial.architecture]
+    # W&B reads a dot as nesting. The model is in `input`, without the path of any folder.
+    settings = {name.replace(".", "_"): value for name, value in json.loads(trial.settings).items()}
+    settings.pop("architecture_model", None)
+    return {
+        "sweep": report.manifest.name,
+        "data": report.manifest.data,
+        "target": trial.target,
+        "ordering": trial.cell.ordering,
+        "architecture": trial.architecture,
+        "input": setup["input"],
+        "method": trial.method,
+        "label": trial.label,
+        "target_access": trial.access,
+        "settings": settings,
+    }

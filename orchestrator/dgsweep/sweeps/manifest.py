@@ -1,0 +1,53 @@
+"""What the store must know of a sweep to report on it without the sweep file or the data."""
+
+from pathlib import Path
+from typing import Any
+
+from dgsweep.datasets.inputs import Inputs
+from dgsweep.store.manifest import Manifest
+from dgsweep.sweeps.entries import Entry
+from dgsweep.sweeps.sweep import Sweep
+from dgsweep_trainers.architectures.settings import Encoder
+from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings
+
+
+def empty_manifest(sweep: Sweep, inputs: Inputs) -> Manifest:
+    """All but the trials."""
+    return Manifest(
+        name=sweep.document.name,
+        sweep={
+            "data": {"name": sweep.suite.name} | sweep.suite.model_dump(exclude_none=True),
+            "split": sweep.split.model_dump(),
+            "vectors": sweep.vectors,
+            "seeds": list(sweep.seeds),
+        },
+        setups={entry.label: _setup(entry, sweep.vectors) for entry in sweep.architectures},
+        methods={entry.label: _method(entry) for entry in sweep.methods},
+        wandb=sweep.wandb.model_dump(),
+        data=sweep.suite.name,
+        description=sweep.suite.description,
+        fingerprint=inputs.dataset.fingerprint if inputs.readable else "",
+        domains=inputs.dataset.domains if inputs.readable else (),
+        labels=inputs.dataset.labels if inputs.readable else (),
+        select=sweep.select,
+        metric=sweep.metric,
+        tuning_seeds=sweep.tuning_seeds,
+        trials=[],
+    )
+
+
+def _setup(entry: Entry[ArchitectureSettings], vectors: str) -> dict[str, str]:
+    what, names = "Word vectors", (vectors,)
+    if entry.kind is Encoder:
+        given = entry.settings.get("model")
+        what, names = "Encoder", given if isinstance(given, tuple) else (Encoder().model,)
+    # Reports are passed around, so they name a file without saying where it lies.
+    shown = " or ".join(Path(name).name if Path(name).is_absolute() else name for name in names)
+    return {"name": entry.kind.name, "input": shown, "description": f"{what}: {shown}."}
+
+
+def _method(entry: Entry[MethodSettings]) -> dict[str, Any]:
+    fixed = entry.kind().model_dump()
+    for name, values in entry.settings.items():
+        fixed[name] = values[0] if isinstance(values, tuple) and len(values) == 1 else None
+    return {"course": entry.kind.course, "baselines": entry.kind.baselines, "fixed": fixed}
