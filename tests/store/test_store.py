@@ -1,10 +1,23 @@
+"""What every store does, in a folder and on S3."""
+
+import pickle
+
 import numpy as np
 import pytest
 
 from dgsweep.errors import InputError
+from dgsweep.store.local import LocalFiles
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
-from tests.helpers import dgsweep, run
+from tests.aws import REGION
+from tests.helpers import dgsweep, results, run, sweep_file
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store(request, tmp_path):
+    if request.param == "folder":
+        return Store(tmp_path / "my störe")
+    return Store(f"s3://{request.getfixturevalue('bucket')}/my störe?region={REGION}")
 
 
 def a_record():
@@ -12,8 +25,8 @@ def a_record():
     return Record({"stack": ["key"]}, np.arange(50) * 2, {"final": draws[0], "epoch-1": draws[1]})
 
 
-def test_a_record_comes_back_whole(tmp_path):
-    store, record = Store(tmp_path), a_record()
+def test_a_record_comes_back_whole(store):
+    record = a_record()
     store.write_record("key", record)
     np.testing.assert_equal(vars(store.read_record("key")), vars(record))
     assert store.finished(["key", "other"]) == {"key": record.about}
@@ -22,12 +35,55 @@ def test_a_record_comes_back_whole(tmp_path):
 @pytest.mark.parametrize(
     "damage", [lambda d: d[:-9], lambda d: b"", lambda d: d[:400] + b"xx" + d[402:]]
 )
-def test_a_damaged_record_counts_as_absent(tmp_path, damage):
-    store, path = Store(tmp_path), tmp_path / "records/key.parquet"
+def test_a_damaged_record_counts_as_absent(store, damage):
     store.write_record("key", a_record())
-    path.write_bytes(damage(path.read_bytes()))
+    store.files.write("records/key.parquet", damage(store.files.read("records/key.parquet")))
     assert store.read_record("key") is None
     assert not store.finished(["key"])
+
+
+def test_a_shelf_lists_replaces_and_discards(store):
+    assert (store.weights.present(), store.weights.read("a")) == (set(), None)
+    for key, data in [("a", b"old"), ("a", b"new"), ("b", memoryview(b"other"))]:
+        store.weights.write(key, data)
+    assert (store.weights.present(), store.weights.read("a")) == ({"a", "b"}, b"new")
+    store.weights.discard(["a", "never written"])
+    assert store.weights.present() == {"b"}
+
+
+def test_a_record_replaces_its_stages_failure(store):
+    for key in "abc":
+        store.write_failure(key, f"{key} diverged")
+    store.write_record("a", a_record())
+    store.forget_failures(["b"])
+    store.files.write("failures/damaged.json", b'{"cau')
+    assert store.failures() == {"c": "c diverged"}
+
+
+def test_a_store_can_be_sent_to_a_worker(store):
+    pickle.loads(pickle.dumps(store)).weights.write("key", b"from afar")
+    assert Store(store.location).weights.read("key") == b"from afar"
+
+
+def test_a_newer_format_is_refused(store):
+    store.files.write("dgsweep-store.json", b'{"format": 99}')
+    with pytest.raises(InputError, match="format 99"):
+        Store(store.location)
+
+
+def test_reading_what_is_not_a_store_says_so(store):
+    assert "not a dgsweep store" in dgsweep("status", store.location, status=2).stderr
+
+
+def test_a_finished_store_holds_no_weights_and_can_be_copied(store, tmp_path):
+    dgsweep("run", sweep_file(tmp_path), "--out", store.location, "--in-process")
+    assert not store.weights.present() | store.checkpoints.present()
+    copy = LocalFiles(tmp_path / "copy")
+    for folder in (".", "rows", "records"):
+        for name in store.files.list(folder.strip(".")):
+            path = f"{folder}/{name}".removeprefix("./")
+            copy.write(path, store.files.read(path))
+    assert run(tmp_path, out="copy") == results(store.location)
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
@@ -42,18 +98,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
     assert [path.read_bytes() for path in (tmp_path / "weights").iterdir()] == [b"old"]
 
 
-def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "dgsweep-store.json").write_text('{"format": 99}')
-    with pytest.raises(InputError, match="format 99"):
-        Store(tmp_path)
-
-
-def test_reading_what_is_not_a_store_says_so(tmp_path):
-    assert "not a dgsweep store" in dgsweep("status", tmp_path, status=2).stderr
-
-
-def test_a_finished_store_holds_no_weights_and_can_be_moved(tmp_path):
-    rows = run(tmp_path)
-    assert {path.suffix for path in (tmp_path / "out").rglob("*.*")} == {".json", ".parquet"}
-    (tmp_path / "out").rename(tmp_path / "moved")
-    assert run(tmp_path, out="moved") == rows
+def test_other_files_can_stand_in_for_the_folder(tmp_path):
+    Store(tmp_path / "far", LocalFiles(tmp_path / "near")).weights.write("key", b"relayed")
+    assert Store(tmp_path / "near").weights.read("key") == b"relayed"
+    assert not (tmp_path / "far").exists()

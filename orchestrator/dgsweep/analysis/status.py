@@ -44,4 +44,4 @@ def sweep_status(study: Study) -> SweepStatus:
         counts[status] += 1
         if status == "failed":
             failures.setdefault(study.cause(trial) or "", []).append(trial)
-    return SweepStatus(f"{study.manifest.name} in {study.store.folder}", counts, failures)
+    return SweepStatus(f"{study.manifest.name} in {study.store.location}", counts, failures)

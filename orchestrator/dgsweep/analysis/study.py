@@ -30,7 +30,7 @@ class Study:
         """Of a stage that is known to be done."""
         record = self._read(key)
         if record is None:
-            raise FileNotFoundError(f"the record {key} has gone from {self.store.folder}")
+            raise FileNotFoundError(f"the record {key} has gone from {self.store.location}")
         return record
 
     def has_record(self, key: str) -> bool:

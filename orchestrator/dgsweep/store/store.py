@@ -1,88 +1,114 @@
-"""A store on a local folder. Every file in it is written whole or not at all."""
+"""A store, in a local folder or on S3. Every file in it is written whole or not at all."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dgsweep.errors import InputError
-from dgsweep.files import write_whole
+from dgsweep.store.backend import Files
+from dgsweep.store.local import LocalFiles
 from dgsweep.store.manifest import Manifest
 from dgsweep.store.record import Record
+from dgsweep.store.s3 import S3Files, S3Location
 
 FORMAT_VERSION = 1
 _MARKER = "dgsweep-store.json"
 _PLAN = "plan.parquet"
 
+Read = TypeVar("Read")
+
 
 class Shelf:
     """Files of one kind, by stage key."""
 
-    def __init__(self, folder: Path, suffix: str) -> None:
-        self._folder, self._suffix = folder, suffix
+    def __init__(self, files: Files, folder: str, suffix: str) -> None:
+        self._files, self._folder, self._suffix = files, folder, suffix
 
     def present(self) -> set[str]:
-        return {path.stem for path in self._folder.glob(f"[!.]*{self._suffix}")}
+        names = self._files.list(self._folder)
+        return {name.removesuffix(self._suffix) for name in names if name.endswith(self._suffix)}
 
     def read(self, key: str) -> bytes | None:
-        try:
-            return self._path(key).read_bytes()
-        except FileNotFoundError:
-            return None
+        return self._files.read(self._path(key))
+
+    def read_each(
+        self, keys: Iterable[str], parse: Callable[[bytes], Read | None]
+    ) -> dict[str, Read]:
+        """Leaves out the files that are absent or empty, or that `parse` makes None of."""
+
+        def parsed(key: str) -> tuple[str, Read | None]:
+            return key, parse(data) if (data := self.read(key)) else None
+
+        return {key: value for key, value in self._each(parsed, keys) if value is not None}
 
     def write(self, key: str, data: bytes | memoryview) -> None:
-        write_whole(self._path(key), data)
+        self._files.write(self._path(key), data)
 
     def discard(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            self._path(key).unlink(missing_ok=True)
+        self._each(self._files.delete, map(self._path, keys))
 
-    def _path(self, key: str) -> Path:
-        return self._folder / f"{key}{self._suffix}"
+    def _each(self, call: Callable[[str], Read], items: Iterable[str]) -> list[Read]:
+        if self._files.concurrency == 1:
+            return list(map(call, items))
+        with ThreadPoolExecutor(self._files.concurrency) as pool:
+            return list(pool.map(call, items))
+
+    def _path(self, key: str) -> str:
+        return f"{self._folder}/{key}{self._suffix}"
 
 
 class Store:
-    def __init__(self, location: str | Path) -> None:
-        """Names a store, which need not exist yet."""
-        if "://" in str(location):
-            raise InputError(f"{location}: only a local folder can hold a store")
-        self.folder = Path(location).expanduser().absolute()
-        if self.folder.exists() and not self.folder.is_dir():
-            raise InputError(f"{location} is a file; a store is a folder")
-        self._records = Shelf(self.folder / "records", ".parquet")
-        self._rows = Shelf(self.folder / "rows", ".parquet")
-        self._failures = Shelf(self.folder / "failures", ".json")
-        self.weights = Shelf(self.folder / "weights", ".safetensors")
-        self.features = Shelf(self.folder / "features", ".safetensors")
-        self.checkpoints = Shelf(self.folder / "checkpoints", ".safetensors")
-        if self.exists():
-            self._check_version()
+    def __init__(self, location: str | Path, files: Files | None = None) -> None:
+        """Names a store, which need not exist yet. `files` is another way to reach it."""
+        self.folder: Path | None = None
+        if str(location).lower().startswith("s3://"):
+            place = S3Location.parse(str(location))
+            self.location, self.files = str(place), files or S3Files(place)
+        elif "://" in str(location):
+            raise InputError(f"{location}: a store is a local folder or s3://BUCKET/FOLDER")
+        else:
+            self.folder = Path(location).expanduser().absolute()
+            if files is None and self.folder.exists() and not self.folder.is_dir():
+                raise InputError(f"{location} is a file; a store is a folder")
+            self.location, self.files = str(self.folder), files or LocalFiles(self.folder)
+        self._records = Shelf(self.files, "records", ".parquet")
+        self._rows = Shelf(self.files, "rows", ".parquet")
+        self._failures = Shelf(self.files, "failures", ".json")
+        self.weights = Shelf(self.files, "weights", ".safetensors")
+        self.features = Shelf(self.files, "features", ".safetensors")
+        self.checkpoints = Shelf(self.files, "checkpoints", ".safetensors")
+        if (marker := self.files.read(_MARKER)) is not None:
+            self._check_version(marker)
 
     def exists(self) -> bool:
-        return (self.folder / _MARKER).exists()
+        return self.files.read(_MARKER) is not None
 
     def write_manifest(self, manifest: Manifest, rows: pa.Table) -> None:
         try:
-            write_whole(self.folder / _MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
+            self.files.write(_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
             self._rows.write(manifest.fingerprint, _parquet(rows))
-            write_whole(self.folder / _PLAN, _parquet(manifest.to_table()))
+            self.files.write(_PLAN, _parquet(manifest.to_table()))
         except OSError as error:
-            raise InputError(f"cannot write to {self.folder}: {error.strerror}") from error
+            reason = error.strerror or error
+            raise InputError(f"cannot write to {self.location}: {reason}") from error
 
     def read_manifest(self) -> tuple[Manifest, pa.Table]:
         """The plan last run here, and its data's rows: domain, label, split and text_id."""
         if not self.exists():
-            raise InputError(f"{self.folder} is not a dgsweep store; `dgsweep run` makes one")
-        plan = self.folder / _PLAN
-        table = _table(plan.read_bytes() if plan.exists() else None)
+            raise InputError(f"{self.location} is not a dgsweep store; `dgsweep run` makes one")
+        table = _table(self.files.read(_PLAN))
         if table is not None:
             manifest = Manifest.from_table(table)
             if (rows := _table(self._rows.read(manifest.fingerprint))) is not None:
                 return manifest, rows
-        raise InputError(f"the plan in {self.folder} is damaged; run the sweep again to restore it")
+        raise InputError(
+            f"the plan in {self.location} is damaged; run the sweep again to restore it"
+        )
 
     def write_record(self, key: str, record: Record) -> None:
         self._records.write(key, _parquet(record.to_table(), use_dictionary=False))
@@ -96,32 +122,26 @@ class Store:
     def finished(self, keys: Iterable[str]) -> dict[str, dict[str, Any]]:
         """The `about` of each of these stages that has a sound record."""
         present = self._records.present()
-        tables = ((key, _table(self._records.read(key))) for key in keys if key in present)
-        return {
-            key: json.loads(table.schema.metadata[b"dgsweep"])
-            for key, table in tables
-            if table is not None
-        }
+        return self._records.read_each((key for key in keys if key in present), _about)
 
     def write_failure(self, key: str, cause: str, details: str = "") -> None:
         self._failures.write(key, json.dumps({"cause": cause, "details": details}).encode())
 
     def failures(self) -> dict[str, str]:
         """The cause of each stage's last failure."""
-        files = {key: self._failures.read(key) for key in self._failures.present()}
-        return {key: json.loads(data)["cause"] for key, data in files.items() if data}
+        return self._failures.read_each(self._failures.present(), _cause)
 
     def forget_failures(self, keys: Iterable[str]) -> None:
         self._failures.discard(self._failures.present().intersection(keys))
 
-    def _check_version(self) -> None:
+    def _check_version(self, marker: bytes) -> None:
         try:
-            version = json.loads((self.folder / _MARKER).read_bytes())["format"]
+            version = json.loads(marker)["format"]
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.folder / _MARKER} is damaged") from error
+            raise InputError(f"{_MARKER} in {self.location} is damaged") from error
         if version != FORMAT_VERSION:
             raise InputError(
-                f"{self.folder} has store format {version}, and this dgsweep reads format"
+                f"{self.location} has store format {version}, and this dgsweep reads format"
                 f" {FORMAT_VERSION}; upgrade dgsweep"
             )
 
@@ -139,4 +159,16 @@ def _table(data: bytes | None) -> pa.Table | None:
         file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
         return file.read(use_threads=False)
     except (OSError, pa.ArrowException):
+        return None
+
+
+def _about(data: bytes) -> dict[str, Any] | None:
+    table = _table(data)
+    return None if table is None else json.loads(table.schema.metadata[b"dgsweep"])
+
+
+def _cause(data: bytes) -> str | None:
+    try:
+        return json.loads(data)["cause"]
+    except ValueError:
         return None

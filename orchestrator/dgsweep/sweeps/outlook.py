@@ -62,7 +62,7 @@ def outlook(sweep: Sweep, store: Store) -> Outlook:
     return Outlook(
         sweep=sweep.document.name,
         data=f"{sweep.suite.name}, {sweep.suite.description}",
-        out=str(store.folder),
+        out=store.location,
         trials=len(plan.manifest.trials),
         trials_waiting=len(plan.waiting),
         stages=len(plan.stages),

@@ -1,0 +1,26 @@
+"""What a store needs of the place that holds it."""
+
+from abc import ABC, abstractmethod
+
+
+class Files(ABC):
+    """Files by relative path, such as `records/KEY.parquet`. Any failure is an `OSError`."""
+
+    # How many calls are worth making at once, from threads.
+    concurrency = 1
+
+    @abstractmethod
+    def read(self, path: str) -> bytes | None:
+        """None if there is no such file."""
+
+    @abstractmethod
+    def write(self, path: str, data: bytes | memoryview) -> None:
+        """Readers see the old file or the new one, never a part."""
+
+    @abstractmethod
+    def list(self, folder: str) -> set[str]:
+        """The names of the files directly in a folder, which need not exist."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """The file need not exist."""
