@@ -82,6 +82,8 @@ class Store:
         self.weights = Shelf(self.files, "weights", ".safetensors")
         self.features = Shelf(self.files, "features", ".safetensors")
         self.checkpoints = Shelf(self.files, "checkpoints", ".safetensors")
+        # What has been sent to each W&B destination.
+        self.published = Shelf(self.files, "published", ".json")
         if (marker := self.files.read(_MARKER)) is not None:
             self._check_version(marker)
 
