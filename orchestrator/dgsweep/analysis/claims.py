@@ -54,7 +54,8 @@ class _Tests:
 
     def sequence_beats_single(self) -> Contrasts:
         sides = (self._ewc or self._find("init"), self._find("single"))
-        yield from self._beats(*(self._under(arm, policies.SOURCE_PICKED) for arm in sides))
+        sequence, single = (self._under(arm, policies.SOURCE_PICKED) for arm in sides)
+        yield from self._beats(sequence, single)
 
     def anti_curriculum_is_best(self) -> Contrasts:
         if self._ewc and len(self._evidence.by_ordering(self._ewc, self._evidence.targets[0])) > 1:

@@ -59,10 +59,13 @@ def training_seconds(evidence: Evidence, arm: Arm) -> dict[int, float]:
 
 
 def mean_curve(evidence: Evidence, arm: Arm) -> np.ndarray:
-    """Validation accuracy by epoch in the last stage, while half of the runs are still training."""
+    """Validation accuracy by epoch in the last stage, while half of the runs are still training.
+
+    A run that has stopped keeps its last value, or the mean would jump to the survivors'.
+    """
     curves = [evidence.study.summary(run.trial.stages[-1]).curve for run in arm.each_run()]
     epochs = int(np.median([len(curve) for curve in curves])) if curves else 0
-    return np.array([fmean(c[epoch] for c in curves if len(c) > epoch) for epoch in range(epochs)])
+    return np.array([fmean(curve[: epoch + 1][-1] for curve in curves) for epoch in range(epochs)])
 
 
 def attention_shift(evidence: Evidence, arm: Arm) -> dict[int, float]:

@@ -5,24 +5,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 LEVEL = 0.05
+_SMALLEST_P = 1e-12
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Without a `variance`, as with one seed, nothing is certain: the interval is unbounded."""
+    """A value, and the independent parts of its variance, each with its degrees of freedom.
+
+    Without any, as with one seed, nothing is certain: the interval is unbounded.
+    """
 
     value: float
-    variance: float | None = None
-    degrees: float = math.inf
+    parts: tuple[tuple[float, float], ...] = ()
+
+    @property
+    def variance(self) -> float | None:
+        return sum(variance for variance, _ in self.parts) if self.parts else None
 
     @property
     def margin(self) -> float:
-        if self.variance is None:
-            return math.inf
-        return float(special.stdtrit(self.degrees, 1 - LEVEL / 2)) * math.sqrt(self.variance)
+        return self._margin_at(LEVEL) if self.parts else math.inf
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -30,12 +35,21 @@ class Estimate:
 
     @property
     def p_value(self) -> float:
-        """Two-sided, against zero."""
-        if self.variance is None or not self.value:
+        """The level at which the interval just reaches zero."""
+        if not self.parts or abs(self.value) < 1e-9:
             return 1.0
-        if not self.variance:
-            return 0.0
-        return float(2 * special.stdtr(self.degrees, -abs(self.value) / math.sqrt(self.variance)))
+        if self._margin_at(_SMALLEST_P) < abs(self.value):
+            return _SMALLEST_P
+
+        def overshoot(log_level: float) -> float:
+            return self._margin_at(math.exp(log_level)) - abs(self.value)
+
+        return math.exp(optimize.brentq(overshoot, math.log(_SMALLEST_P), 0, xtol=1e-8))
+
+    def _margin_at(self, level: float) -> float:
+        """Each part takes its own t quantile (Banerjee, 1961). Pooling their degrees of freedom,
+        as Satterthwaite does, covers too little with three seeds."""
+        return math.sqrt(sum(v * special.stdtrit(df, level / 2) ** 2 for v, df in self.parts))
 
 
 @dataclass(frozen=True)
@@ -74,8 +88,10 @@ def over_seeds_and_rows(targets: Sequence[Scores]) -> Estimate:
     seeds = over_seeds(np.mean([target.values.mean(axis=1) for target in targets], axis=0))
     if seeds.variance is None:
         return seeds
-    rows = sum(map(_row_variance, targets)) / len(targets) ** 2
-    return _sum_of(seeds.value, (seeds.variance, seeds.degrees), (rows, math.inf))
+    rows, noise = np.sum([_row_variances(target) for target in targets], axis=0) / len(targets) ** 2
+    both = Estimate(seeds.value, (*seeds.parts, (rows, math.inf)))
+    # A few seeds may agree by luck, but they cannot really be steadier than their rows' noise.
+    return _widest(both, Estimate(seeds.value, ((rows + noise, math.inf),)))
 
 
 def on_a_new_domain(targets: Sequence[Scores]) -> Estimate:
@@ -88,16 +104,15 @@ def on_a_new_domain(targets: Sequence[Scores]) -> Estimate:
     # A seed that is lucky everywhere moves all targets together, which their spread cannot show.
     covariance = np.cov(by_target)
     shared = (covariance.sum() - covariance.trace()) / (count * (count - 1) * seeds)
-    found = _sum_of(float(by_target.mean()), (between, count - 1), (max(shared, 0), seeds - 1))
-    known = over_seeds_and_rows(targets)
-    return found if found.margin >= known.margin else known
+    found = Estimate(float(by_target.mean()), ((between, count - 1), (max(shared, 0), seeds - 1)))
+    return _widest(found, over_seeds_and_rows(targets))
 
 
 def over_seeds(values: Sequence[float] | np.ndarray) -> Estimate:
     if len(values) < 2:
         return Estimate(float(np.mean(values)))
     variance = float(np.var(values, ddof=1)) / len(values)
-    return Estimate(float(np.mean(values)), variance, len(values) - 1)
+    return Estimate(float(np.mean(values)), ((variance, len(values) - 1),))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -112,17 +127,15 @@ def chance_of_beating(ours: Sequence[float], theirs: Sequence[float]) -> float:
     return float(np.mean(np.sign(np.subtract.outer(ours, theirs).round(6))) + 1) / 2
 
 
-def _row_variance(target: Scores) -> float:
-    """The part that all seeds share. What differs between them is in the seeds' variance."""
+def _widest(*estimates: Estimate) -> Estimate:
+    return max(estimates, key=lambda estimate: estimate.margin)
+
+
+def _row_variances(target: Scores) -> tuple[float, float]:
+    """The variance of the mean from what all seeds find in a row, and from where they differ."""
     seeds, rows = target.values.shape
     centred = target.values - target.values.mean(axis=1, keepdims=True)
     by_text = np.stack([np.bincount(target.texts, weights) for weights in centred])
     shared = (by_text.sum(axis=0) ** 2).sum() - (by_text**2).sum()
-    return max(float(shared), 0) / (seeds * (seeds - 1) * rows**2)
-
-
-def _sum_of(value: float, *parts: tuple[float, float]) -> Estimate:
-    """Adds (variance, degrees of freedom) pairs, with Satterthwaite's degrees of freedom."""
-    total = sum(variance for variance, _ in parts)
-    spread = sum(variance**2 / degrees for variance, degrees in parts)
-    return Estimate(value, total, total**2 / spread if spread else math.inf)
+    noise = by_text.var(axis=0, ddof=1).sum()
+    return max(shared, 0) / (seeds * (seeds - 1) * rows**2), noise / (seeds * rows**2)

@@ -17,7 +17,9 @@ class Entry:
 
     @property
     def figure(self) -> str:
-        return "–" if self.mean is None else f"{self.mean:.1f}"
+        if self.mean is None:
+            return "" if self.remark else "–"
+        return f"{round(self.mean, 1) or 0:.1f}".replace("-", "−")
 
     @property
     def detail(self) -> str:

@@ -109,7 +109,8 @@ def _reviews(file: IO[bytes], name: PurePosixPath, domain: str, kind: str) -> li
 def _entries(file: IO[bytes], name: PurePosixPath) -> Iterator[dict[str, str]]:
     """The files only look like XML: they have no root, bare ampersands and control bytes."""
     fields: dict[str, str] | None = None
-    tag, lines, count, has_text = None, [], 0, False
+    lines: list[str] = []
+    tag, count, has_text = None, 0, False
     for raw in file:
         line = raw.decode("utf-8-sig", errors="replace").strip()
         has_text = has_text or bool(line)

@@ -15,7 +15,8 @@ from typing import Any, cast
 
 import ray
 from ray import tune
-from ray.train.v2.api.config import RunConfig, ScalingConfig
+from ray.train import RunConfig
+from ray.train.v2.api.config import ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dgsweep.execution.messages import Order, StackReport

@@ -1,6 +1,7 @@
 """Reports as GitHub-flavoured Markdown."""
 
 import re
+from collections.abc import Sequence
 
 from dgsweep.analysis.report import Report
 from dgsweep.analysis.table import Entry, Table
@@ -20,7 +21,8 @@ def _table(table: Table) -> str:
     rule = (
         "|" + " --- |" * table.text_columns + " ---: |" * (len(table.header) - table.text_columns)
     )
-    header, *rows = (f"| {' | '.join(map(_cell, row))} |" for row in (table.header, *table.rows))
+    lines: list[Sequence[Entry | str]] = [table.header, *table.rows]
+    header, *rows = (f"| {' | '.join(map(_cell, line))} |" for line in lines)
     notes = _escaped(" ".join(table.notes))
     return "\n".join([f"### {_escaped(table.title)}", "", header, rule, *rows, "", notes])
 

@@ -34,10 +34,12 @@ def print_tables(tables: Iterable[Table], console: Console) -> None:
             grid = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
             for at in columns:
                 is_number = at >= table.text_columns
-                side = "right" if is_number else "left"
                 grid.add_column(
-                    Text(table.header[at]), justify=side, overflow="fold", no_wrap=is_number
-                )  # type: ignore[arg-type]
+                    Text(table.header[at]),
+                    justify="right" if is_number else "left",
+                    overflow="fold",
+                    no_wrap=is_number,
+                )
             for row in cells:
                 grid.add_row(*(row[at] for at in columns))
             console.print(grid)

@@ -25,7 +25,8 @@ def learning_curves(report: Report) -> Iterator[Chart]:
     for each, axes in zip(shown, grid, strict=True):
         for arm in each.arms:
             if len(curve := dynamics.mean_curve(evidence, arm)):
-                look = look_of(evidence, arm) | {"marker": ".", "markersize": 4, "linewidth": 1.2}
+                look = look_of(evidence, arm)
+                look.update(marker=".", markersize=4, linewidth=1.2)
                 [legend[arm.name]] = axes.plot(np.arange(len(curve)) + 1, curve, **look)
         axes.set(title=each.architecture, xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -62,7 +63,7 @@ def after_each_stage(report: Report) -> Iterator[Chart]:
                 axes.plot(place + 1, line[place], "o", color=colour)
             [legend["target"]] = axes.plot(stages, scores[:, -1], ".--", color="black")
             lost = dynamics.forgetting(evidence, arm)
-            forgets = f"\nforgets {fmean(lost.values()):.1f}" if lost else ""
+            forgets = f"\nforgetting {fmean(lost.values()):.1f}" if lost else ""
             axes.set(title=arm.name + forgets, xlabel="after stage", xticks=stages)
             axes.grid()
         grid[0].set_ylabel(f"{evidence.manifest.metric} (%)")

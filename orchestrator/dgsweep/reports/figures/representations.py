@@ -1,6 +1,7 @@
 """Figures of what a model attends to, and of its features."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,7 +12,7 @@ from dgsweep.analysis.report import Report
 from dgsweep.reports.figures.chart import COLOURS, WIDTH, Chart, add_legend, panels
 
 _TEXTS = 2
-_LINE_CHARACTERS = 112
+_LINE_CHARACTERS = 122
 _PERPLEXITY = 100
 _EMBEDDED_TARGETS = 2
 
@@ -82,7 +83,7 @@ def embeddings(report: Report) -> Iterator[Chart]:
                 values
             )
             for label in np.unique(labels):
-                look = {
+                look: dict[str, Any] = {
                     "s": 7,
                     "color": COLOURS[label % len(COLOURS)],
                     "alpha": 0.7,
@@ -93,7 +94,7 @@ def embeddings(report: Report) -> Iterator[Chart]:
                 )
             probe = f"domain probe {features.domain_probe():.0f}%"
             chance = f"(chance {100 / len(np.unique(features.domains)):.0f}%)"
-            axes.set(title=title, xlabel=f"{probe} {chance}", xticks=[], yticks=[])
+            axes.set(title=title, xlabel=f"{probe}\n{chance}", xticks=[], yticks=[])
         add_legend(figure, legend)
         caption = (
             f"t-SNE of the target's sample at perplexity {perplexity:.0f}, first seed. The probe is"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -39,8 +40,12 @@ def method_comparison(report: Report) -> Iterator[Chart]:
         _interval(left, scores[arm], place, colour, filled=True)
         if gap := gaps.get(arm):
             _interval(right, gap.gap, place, colour, gap.is_real)
-            spot = {"xy": (1.01, place), "xycoords": ("axes fraction", "data"), "va": "center"}
-            right.annotate(f"vs {gap.other.name}", color="#566170", fontsize=8, **spot)  # type: ignore[arg-type]
+            spot: dict[str, Any] = {
+                "xy": (1.01, place),
+                "xycoords": ("axes fraction", "data"),
+                "va": "center",
+            }
+            right.annotate(f"vs {gap.other.name}", color="#566170", fontsize=8, **spot)
     several = len(evidence.architectures) > 1
     left.set_yticks(range(len(arms)), [f"{a.architecture}: " * several + a.name for a in arms])
     left.set(xlabel=f"mean {basis.metric} on unseen targets (%)", ylim=(-0.7, len(arms) - 0.3))
@@ -49,7 +54,7 @@ def method_comparison(report: Report) -> Iterator[Chart]:
     for axes in (left, right):
         axes.grid()
     caption = (
-        f"{basis.describe()} Bars are 95% intervals over seeds and test rows, and need two seeds."
+        f"{basis.describe()} Bars are 95% intervals over seeds and test rows; one seed has none."
         " Gaps are paired; a filled one is significant after Holm's correction."
     )
     yield Chart("methods", "scores", "Methods compared", caption, figure, leads=True)
@@ -74,16 +79,19 @@ def by_domain(report: Report) -> Iterator[Chart]:
             places = np.arange(len(targets)) + 0.16 * (index - (len(arms) - 1) / 2)
             margins = [0 if estimate.variance is None else estimate.margin for estimate in found]
             colour = look_of(report.evidence, arm)["color"]
-            look = {"fmt": MARKERS[index], "color": colour, "markersize": 4.5, "linewidth": 1}
+            look: dict[str, Any] = {
+                "fmt": MARKERS[index],
+                "color": colour,
+                "markersize": 4.5,
+                "linewidth": 1,
+            }
             legend[arm.name] = axes.errorbar(places, [e.value for e in found], margins, **look)
-        tilt = {"rotation": 35, "ha": "right"} if len(targets) > 6 else {}
-        axes.set_xticks(range(len(targets)), targets, **tilt)  # type: ignore[arg-type]
+        tilt: dict[str, Any] = {"rotation": 35, "ha": "right"} if len(targets) > 6 else {}
+        axes.set_xticks(range(len(targets)), targets, **tilt)
         axes.set(ylabel=f"{each.basis.metric} (%)", xlim=(-0.5, len(targets) - 0.5))
         axes.grid(axis="y")
         add_legend(figure, legend)
-        caption = (
-            f"{each.basis.describe()} The leading methods, with 95% intervals given two seeds."
-        )
+        caption = f"{each.basis.describe()} The leading methods. Bars are 95% intervals."
         yield Chart(
             f"domains-{number}",
             "scores",
@@ -106,7 +114,8 @@ def against_time(report: Report) -> Iterator[Chart]:
     figure, [axes] = panels(
         1, height=max(3.2, 0.2 * (len(names) + len(evidence.architectures)) + 0.5)
     )
-    legend, several = {}, len(evidence.architectures) > 1
+    legend: dict[str, Line2D] = {}
+    several = len(evidence.architectures) > 1
     for arm, score in scores.items():
         colour, turn = look_of(evidence, arm)["color"], names.index(arm.name) // len(COLOURS)
         shape = evidence.architectures.index(arm.architecture) if several else turn

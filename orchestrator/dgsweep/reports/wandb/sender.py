@@ -46,7 +46,9 @@ class Sender:
         self._name = digest(server, destination.entity, destination.project)
         saved = None if afresh else store.published.read(self._name)
         # W&B never reuses the id of a deleted run, so ids are salted.
-        self._ledger = json.loads(saved) if saved else {"salt": secrets.token_hex(8), "runs": {}}
+        self._ledger: dict[str, Any] = (
+            json.loads(saved) if saved else {"salt": secrets.token_hex(8), "runs": {}}
+        )
         self._entity = destination.entity
 
     def send(self, final: bool) -> None:

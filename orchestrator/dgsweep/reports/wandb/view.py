@@ -2,6 +2,7 @@
 
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
+from wandb_workspaces.expr import And
 
 from dgsweep.analysis.report import Report
 
@@ -32,10 +33,10 @@ def comparison_view(report: Report, entity: str, project: str) -> workspaces.Wor
             workspaces.Section(name="Summary", panels=[figures, *tables], is_open=True),
         ],
         runset_settings=workspaces.RunsetSettings(
-            filters=[
+            filters=And(
                 workspaces.Config("sweep") == manifest.name,
                 workspaces.Metric("JobType") != "trial",
-            ],
+            ),
             groupby=[workspaces.Config("architecture"), workspaces.Config("label")],
         ),
     )

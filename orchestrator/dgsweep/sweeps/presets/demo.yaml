@@ -3,6 +3,6 @@ data: demo
 architectures: [{name: cnn, filters: 20}]
 methods: [single, combined, init, ewc, imm-mean, hat]
 orderings: {sample: 2}
-seeds: 2
+seeds: 3
 vectors: random-30
 train: {epochs: 8, batch_size: 32, lr: 0.01, patience: 3}
