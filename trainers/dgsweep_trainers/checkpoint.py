@@ -25,6 +25,7 @@ class Checkpoints:
     read: Callable[[], bytes | None]
     write: Callable[[bytes], None]
     seconds: float
+    exist: bool = False
     _last: float = 0.0
 
     def resume(self, loop: Loop, predictions: Predictions) -> None:
@@ -33,6 +34,7 @@ class Checkpoints:
             saved = safetensors.torch.load(self.read() or b"")
         except safetensors.SafetensorError:
             return
+        self.exist = True
         for index, tensor in enumerate(_tensors(loop)):
             tensor.data.copy_(saved[f"state/{index}"])
         place = json.loads(saved["place"].numpy().tobytes())
@@ -51,7 +53,7 @@ class Checkpoints:
         tensors |= {f"state/{index}": t.detach() for index, t in enumerate(_tensors(loop))}
         tensors |= prefixed("predictions", {k: torch.tensor(p) for k, p in predictions.items()})
         self.write(safetensors.torch.save({k: t.contiguous() for k, t in tensors.items()}))
-        self._last = time.monotonic()
+        self.exist, self._last = True, time.monotonic()
 
 
 def _tensors(loop: Loop) -> list[Tensor]:

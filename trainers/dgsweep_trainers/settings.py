@@ -64,6 +64,8 @@ class Component(Settings):
 
 class ArchitectureSettings(Component):
     gated: ClassVar[bool] = False
+    # Roughly the multiply-adds whose time one token takes. Schedules put costly stages first.
+    token_cost: ClassVar[float] = 4e5
     # The most stages that one batched model may hold, by device type.
     stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 1, "cuda": 1}
 

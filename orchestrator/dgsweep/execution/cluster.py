@@ -16,13 +16,15 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from dgsweep.errors import InputError
-from dgsweep.execution.demand import Machine
+from dgsweep.execution.machines import allotted_cpus
 
 _DRIVER_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # The new output prints a banner even when asked for silence.
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    # The searcher alone limits how many stacks wait for a machine.
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     # The store is what a sweep resumes from, so Tune's snapshots would only cost time.
@@ -31,7 +33,8 @@ _DRIVER_ENVIRONMENT = {
 
 
 @contextlib.contextmanager
-def connected(address: str | None, say: Callable[[str], None]) -> Iterator[list[Machine]]:
+def connected(address: str | None, say: Callable[[str], None]) -> Iterator[bool]:
+    """Gives whether an existing cluster was joined."""
     address = _cluster_to_join(address or os.environ.get("RAY_ADDRESS"))
     environment = dict(_DRIVER_ENVIRONMENT)
     if address is None:
@@ -46,10 +49,7 @@ def connected(address: str | None, say: Callable[[str], None]) -> Iterator[list[
             # Workers put the driver's folder first on their path, where it could shadow a package.
             with contextlib.chdir(empty):
                 _start(address)
-            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            yield [
-                Machine(*(node.get(key, 0) for key in ("CPU", "GPU", "memory"))) for node in nodes
-            ]
+            yield address is not None
         finally:
             ray.shutdown()
 
@@ -57,6 +57,7 @@ def connected(address: str | None, say: Callable[[str], None]) -> Iterator[list[
 def _start(address: str | None) -> None:
     import ray
     from ray._private.node import Node
+    from ray._private.utils import get_num_cpus
 
     try:
         # Even with include_dashboard=False, the API server asks the cloud metadata addresses
@@ -64,6 +65,7 @@ def _start(address: str | None) -> None:
         with mock.patch.object(Node, "start_api_server"):
             ray.init(
                 address or "local",
+                num_cpus=None if address else min(allotted_cpus(), int(get_num_cpus())),
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.CRITICAL,

@@ -1,7 +1,7 @@
 """What a stack asks of the machines, and how many can run at once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from dgsweep.errors import SettingError
@@ -36,7 +36,7 @@ class Demand:
 
     def fits(self, machine: Machine) -> int:
         pairs = zip(vars(machine).values(), (self.cpus, self.gpus, self.memory), strict=True)
-        return min(math.floor(has / (needs * self.workers)) for has, needs in pairs if needs)
+        return math.floor(min(has / (needs * self.workers) for has, needs in pairs if needs))
 
 
 class Capacity:
@@ -55,12 +55,26 @@ class Capacity:
         self._most_domains = max(len(stage.domains) for stage in stages)
         first_stages = sum(1 for stage in stages if stage.recipe.model and not stage.parent)
         self._encoders_at_once = 1 if one_at_a_time else first_stages
-        demands = set(map(self._demand, {stage.recipe for stage in stages}))
-        most = max(sum(demand.fits(machine) for machine in machines) for demand in demands)
-        self.slots = min(most, resources.slots or most)
+        self._demands = {_shape(r): self._demand(r) for r in {stage.recipe for stage in stages}}
+        self.resize(machines)
+
+    def resize(self, machines: Sequence[Machine]) -> None:
+        """Machines have joined or left. What each stack asks for stays as it was."""
+        self._room = {
+            demand: max(1, sum(demand.fits(machine) for machine in machines))
+            for demand in set(self._demands.values())
+        }
+        self.slots = self._resources.slots or max(self._room.values())
 
     def demand(self, stack: Stack) -> Demand:
-        return self._demand(stack.stages[0].recipe)
+        return self._demands[_shape(stack.stages[0].recipe)]
+
+    def admits(self, stack: Stack, running: Collection[Stack]) -> bool:
+        """Whether it fits beside the others. Slots asked for beyond that wait for machines."""
+        if self._resources.slots:
+            return len(running) < self._resources.slots
+        shares = (1 / self._room[self.demand(each)] for each in (stack, *running))
+        return not running or math.fsum(shares) <= 1 + 1e-9
 
     def _demand(self, recipe: Recipe) -> Demand:
         asked = self._resources
@@ -97,6 +111,11 @@ class Capacity:
         activations = tokens * recipe.model.layers * recipe.model.width * (self.device == "cpu")
         weights = recipe.model.parameters * _BYTES_PER_PARAMETER
         return _SLOT_BYTES + weights + activations * _BYTES_PER_ACTIVATION
+
+
+def _shape(recipe: Recipe) -> tuple[object, ...]:
+    """All that a demand depends on. A later round's recipes are new, but their shapes are not."""
+    return recipe.model, recipe.train.batch_size, recipe.train.max_tokens
 
 
 def memory_advice(recipe: Recipe) -> str:

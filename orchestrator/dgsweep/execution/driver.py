@@ -2,37 +2,52 @@
 
 import logging
 import tempfile
+import time
 import warnings
 from dataclasses import replace
 from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from dgsweep.errors import DgsweepError
 from dgsweep.execution.demand import Capacity
+from dgsweep.execution.machines import cluster_machines
 from dgsweep.execution.messages import Order
 from dgsweep.execution.progress import Progress
+from dgsweep.execution.relay import StoreAccess
 from dgsweep.execution.schedule import Schedule
 from dgsweep.execution.slot import Slot
 from dgsweep.execution.stage_data import Shared
 from dgsweep.store.store import Store
 from dgsweep.sweeps.stacks import Stack
 
+_SECONDS_BETWEEN_HEAD_COUNTS = 2
+
 
 class _Releaser(Searcher):
-    def __init__(self, schedule: Schedule, capacity: Capacity, progress: Progress):
+    """Releases stacks while the cluster has room for them, as it grows and shrinks."""
+
+    def __init__(self, schedule: Schedule, capacity: Capacity, progress: Progress, joined: bool):
         super().__init__()
         self._schedule, self._capacity, self._progress = schedule, capacity, progress
         self._running: dict[str, Stack] = {}
+        self._joined, self._last_head_count = joined, time.monotonic()
+        # Tune wraps or swallows what a searcher raises, so the error is kept for the caller.
+        self.error: Exception | None = None
 
     def suggest(self, trial_id: str) -> Any:
-        if len(self._running) >= self._capacity.slots:
-            return None
-        stack = self._schedule.take()
-        if stack is None:
+        if self.error:
+            return Searcher.FINISHED
+        if self._joined and time.monotonic() - self._last_head_count > _SECONDS_BETWEEN_HEAD_COUNTS:
+            self._capacity.resize(cluster_machines(joined=True))
+            self._progress.slots, self._last_head_count = self._capacity.slots, time.monotonic()
+        stack = self._schedule.peek()
+        if stack is None or not self._capacity.admits(stack, self._running.values()):
             return Searcher.FINISHED if self._schedule.over else None
+        self._schedule.take()
         self._running[trial_id] = stack
         demand = self._capacity.demand(stack)
         return {"order": Order(stack, demand, self._capacity.checkpoint_seconds)}
@@ -45,12 +60,15 @@ class _Releaser(Searcher):
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         stack = self._running.pop(trial_id)
-        if error or not result:
-            self._schedule.lose(stack, "Ray lost its actor")
-        elif "lost" in result:
-            self._schedule.lose(stack, result["lost"])
-        else:
-            self._schedule.finish(stack, result["report"])
+        try:
+            if error or not result:
+                self._schedule.lose(stack, reason=None)
+            elif "lost" in result:
+                self._schedule.lose(stack, result["lost"])
+            else:
+                self._schedule.finish(stack, result["report"])
+        except (DgsweepError, OSError) as caught:
+            self.error = caught
 
     def __getstate__(self) -> dict[str, Any]:
         # Tune pickles its searcher to restore it later. A sweep resumes from the store instead.
@@ -60,11 +78,24 @@ class _Releaser(Searcher):
         pass
 
 
+class _InOrder(FIFOScheduler):
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        # Tune starts pending trials in order anyway; this would search all trials at every step.
+        return None
+
+
 def run_stacks(
-    schedule: Schedule, capacity: Capacity, shared: Shared, store: Store, progress: Progress
+    schedule: Schedule,
+    capacity: Capacity,
+    shared: Shared,
+    store: Store,
+    progress: Progress,
+    joined: bool,
 ) -> None:
     references = {name: ray.put(table) for name, table in shared.tables.items()}
-    slot = tune.with_parameters(Slot, shared=replace(shared, tables=references), store=store)
+    access = StoreAccess(store, several_machines=joined)
+    slot = tune.with_parameters(Slot, shared=replace(shared, tables=references), access=access)
+    releaser = _Releaser(schedule, capacity, progress, joined)
     for name in ("ray", "ray.tune", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory(prefix="dgsweep-") as scratch, warnings.catch_warnings():
@@ -72,10 +103,10 @@ def run_stacks(
         tune.Tuner(
             tune.with_resources(slot, _bundle),
             tune_config=tune.TuneConfig(
-                search_alg=_Releaser(schedule, capacity, progress),
+                search_alg=releaser,
+                scheduler=_InOrder(),
                 num_samples=-1,
                 reuse_actors=True,
-                max_concurrent_trials=capacity.slots,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
@@ -85,6 +116,8 @@ def run_stacks(
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
+    if releaser.error:
+        raise releaser.error
     if not schedule.over:
         raise DgsweepError("Ray Tune stopped early; run the same command to finish the sweep")
 

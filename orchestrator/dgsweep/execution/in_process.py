@@ -6,6 +6,7 @@ import psutil
 import torch
 
 from dgsweep.execution.demand import Capacity, Machine
+from dgsweep.execution.machines import allotted_cpus
 from dgsweep.execution.progress import Progress
 from dgsweep.execution.schedule import Schedule
 from dgsweep.execution.stage_data import Shared
@@ -15,16 +16,14 @@ from dgsweep_trainers.runtime import tune_process
 
 
 def this_machine() -> Machine:
-    process = psutil.Process()
-    cpus = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
-    return Machine(cpus, torch.cuda.device_count(), psutil.virtual_memory().total)
+    return Machine(allotted_cpus(), torch.cuda.device_count(), psutil.virtual_memory().total)
 
 
 def run_stacks(
     schedule: Schedule, capacity: Capacity, shared: Shared, store: Store, progress: Progress
 ) -> None:
     trainer = StackTrainer(
-        shared, store, torch.device(capacity.device), capacity.checkpoint_seconds
+        shared, store.patient(), torch.device(capacity.device), capacity.checkpoint_seconds
     )
     while stack := schedule.take():
         tune_process(capacity.demand(stack).cpus)

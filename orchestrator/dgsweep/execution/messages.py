@@ -26,3 +26,4 @@ class StackReport:
     failed: dict[str, str] = field(default_factory=dict)
     seconds: float = 0.0
     traceback: str = ""
+    storage_error: str = ""

@@ -59,6 +59,10 @@ class Progress:
         self._under_way[stack.keys[0]] = (stack, fraction, seconds)
         self._show()
 
+    def lose(self, stack: Stack) -> None:
+        self._under_way.pop(stack.keys[0], None)
+        self.note("A worker was lost; its work starts again.")
+
     def skip(self, stages: Collection[Stage]) -> None:
         self._left -= _work(stages)
         self._stages_left -= len(stages)

@@ -4,6 +4,7 @@ from rich.console import Console
 
 from dgsweep.datasets.inputs import ROWS
 from dgsweep.execution.demand import Capacity, Machine
+from dgsweep.execution.machines import cluster_machines
 from dgsweep.execution.progress import Progress
 from dgsweep.execution.schedule import Schedule
 from dgsweep.execution.stage_data import Shared
@@ -56,22 +57,22 @@ class _Run:
         from dgsweep.execution.cluster import connected
 
         shared = self._shared()
-        with connected(address, self._progress.note) as machines:
+        with connected(address, self._progress.note) as joined:
             from dgsweep.execution import driver
 
-            capacity = self._capacity(machines)
+            capacity = self._capacity(cluster_machines(joined))
             schedule = self.schedule(capacity.device)
-            driver.run_stacks(schedule, capacity, shared, self._store, self._progress)
+            driver.run_stacks(schedule, capacity, shared, self._store, self._progress, joined)
 
     def schedule(self, device: str) -> Schedule:
         # Failed stages get another try, which may undo a choice made without them.
         self._store.forget_failures(self._plan.stages)
         return Schedule(self._replan, self._store, device, self._progress)
 
-    def _replan(self) -> Plan:
+    def _replan(self, store: Store) -> Plan:
         if self._plan.waiting or self._sweep.search.seeds:
-            self._plan = make_plan(self._sweep, self._inputs, self._store)
-        self._store.write_manifest(self._plan.manifest, self._inputs.dataset.rows)
+            self._plan = make_plan(self._sweep, self._inputs, store)
+        store.write_manifest(self._plan.manifest, self._inputs.dataset.rows)
         return self._plan
 
     def _shared(self) -> Shared:

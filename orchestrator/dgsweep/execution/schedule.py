@@ -2,10 +2,12 @@
 
 import heapq
 import itertools
+import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from dgsweep.errors import DgsweepError
 from dgsweep.execution.demand import memory_advice
 from dgsweep.execution.messages import StackReport
 from dgsweep.execution.progress import Progress
@@ -13,80 +15,103 @@ from dgsweep.store.store import Store
 from dgsweep.sweeps.plan import Plan
 from dgsweep.sweeps.stacks import Stack, awaited_parents, form_stacks, stages_to_train
 
-# How often a stage is started before lost workers or lost weights count as its failure.
-MAX_ATTEMPTS = 4
+# A stage fails when this many workers have died under it. Losing a whole machine or a parent's
+# weights, as on spot instances or with two drivers, counts a fraction as much.
+MAX_STRIKES = 4
+_BLAMELESS = 0.125
+_SECONDS_BETWEEN_DISCARDS = 5
 
 
 class Schedule:
-    """Releases stacks when their parents are done, deepest first, so that weights go soon."""
+    """Releases stacks when their parents are done.
+
+    The longest go first, so that none is left to run alone at the end. Among equals the deepest
+    goes first, so that weights are soon spare. Each round ends by checking the store against a new
+    plan, which finds waiting trials and damaged files.
+    """
 
     def __init__(
-        self, replan: Callable[[], Plan], store: Store, device: str, progress: Progress
+        self, replan: Callable[[Store], Plan], store: Store, device: str, progress: Progress
     ) -> None:
-        self._replan, self._store, self._device, self._progress = replan, store, device, progress
+        self._replan, self._device, self._progress = replan, device, progress
+        self._store = store
         self._failed: dict[str, str] = {}
-        self._attempts: Counter[str] = Counter()
+        self._strikes: defaultdict[str, float] = defaultdict(float)
         self._running = 0
         self._sequence = itertools.count()
+        self._spare: list[str] = []
+        self._last_discard = time.monotonic()
         self._start_round()
+        # A store that refuses the plan is a mistake to report at once; later trouble may pass.
+        self._store = store.patient()
 
     @property
     def over(self) -> bool:
         return not self._ready and not self._running
 
-    def take(self) -> Stack | None:
+    def peek(self) -> Stack | None:
         """The next stack, or None if there is none just now."""
+        return self._ready[0][-1] if self._ready else None
+
+    def take(self) -> Stack | None:
         if not self._ready:
             return None
-        stack = heapq.heappop(self._ready)[-1]
         self._running += 1
-        self._attempts.update(stack.keys)
-        return stack
+        return heapq.heappop(self._ready)[-1]
 
     def finish(self, stack: Stack, report: StackReport) -> None:
-        untried = set(stack.keys) - set(report.done) - report.failed.keys()
-        self._needs_another_round |= bool(untried)
-        failed = report.failed | self._out_of_attempts(
-            untried, "its parent's weights keep disappearing"
-        )
+        if report.storage_error:
+            raise DgsweepError(
+                f"the store {self._store.location} stayed out of reach ({report.storage_error})."
+                " The same command carries on once it is back."
+            )
+        lost = "its record or its parent's weights keep disappearing"
+        failed = dict.fromkeys(self._strike(stack, _BLAMELESS), lost) | report.failed
         for key, cause in failed.items():
             self._fail(key, cause, report.traceback)
-        self._store.checkpoints.discard(report.done)
         self._progress.finish(stack, report.done, failed, report.seconds)
         for stage in stack.stages:
             self._settle(stage.key, stage.key in report.done)
             if stage.parent and stage.key in report.done:
                 self._children_left[stage.parent.key] -= 1
-                self._discard_weights([stage.parent.key])
+                self._note_spare([stage.parent.key])
         self._running -= 1
-        if self.over and self._needs_another_round:
+        if self.over:
             self._start_round()
+        elif time.monotonic() - self._last_discard > _SECONDS_BETWEEN_DISCARDS:
+            self._discard_spare()
 
-    def lose(self, stack: Stack, reason: str) -> None:
-        """The stack's worker died."""
-        cause = (
-            f"its worker died {MAX_ATTEMPTS} times ({reason}). If that is for want of memory,"
-            f" {memory_advice(stack.stages[0].recipe)}"
-        )
-        if failed := self._out_of_attempts(set(stack.keys), cause):
-            self.finish(stack, StackReport(failed=failed))
-            return
-        self._progress.note("A worker was lost; its work starts again.")
-        self._running -= 1
-        self._release(stack)
+    def lose(self, stack: Stack, reason: str | None) -> None:
+        """The stack's worker died or, without a reason, Ray lost its whole slot."""
+        self._progress.lose(stack)
+        if not stack.recorded and len(self._store.finished(stack.keys)) == len(stack.stages):
+            self.finish(stack, StackReport(done=tuple(stack.keys)))
+        elif self._strike(stack, 1 if reason else _BLAMELESS):
+            cause = (
+                f"its worker keeps dying ({reason or 'Ray lost its actor'}). If that is for want of"
+                f" memory, {memory_advice(stack.stages[0].recipe)}"
+            )
+            self.finish(stack, StackReport(failed=dict.fromkeys(stack.keys, cause)))
+        else:
+            self._running -= 1
+            self._release(stack)
 
     def _start_round(self) -> None:
-        plan = self._replan()
+        plan = self._replan(self._store)
         finished = self._store.finished(plan.stages)
         present = self._store.weights.present()
         needed = stages_to_train(plan, finished, present, self._failed)
         stacks = form_stacks(plan, needed, finished, self._device)
-        self._needs_another_round = bool(plan.waiting)
         self._awaited = awaited_parents(plan)
         unfinished = (s for key, s in plan.stages.items() if key in needed or key not in finished)
         self._children_left = Counter(stage.parent.key for stage in unfinished if stage.parent)
-        self._discard_weights(list(present & plan.stages.keys()))
-        self._ready: list[tuple[int, int, Stack]] = []
+        self._spare.clear()
+        self._note_spare(present & plan.stages.keys())
+        self._discard_spare()
+        self._store.checkpoints.discard(
+            self._store.checkpoints.present() & finished.keys() - needed
+        )
+        self._ready: list[tuple[float, int, int, Stack]] = []
         self._unusable: set[str] = set()
         self._blocked_by: dict[Stack, set[str]] = {}
         self._blocks: dict[str, list[Stack]] = defaultdict(list)
@@ -121,11 +146,19 @@ class Schedule:
         self._store.write_failure(key, cause, traceback)
 
     def _release(self, stack: Stack) -> None:
-        heapq.heappush(self._ready, (-stack.stages[0].depth, next(self._sequence), stack))
+        first = stack.stages[0]
+        heapq.heappush(self._ready, (-first.cost, -first.depth, next(self._sequence), stack))
 
-    def _out_of_attempts(self, keys: set[str], cause: str) -> dict[str, str]:
-        return {key: cause for key in keys if self._attempts[key] >= MAX_ATTEMPTS}
+    def _strike(self, stack: Stack, weight: float) -> list[str]:
+        """Returns the stages that are out of chances."""
+        for key in stack.keys:
+            self._strikes[key] += weight
+        return [key for key in stack.keys if self._strikes[key] >= MAX_STRIKES]
 
-    def _discard_weights(self, keys: list[str]) -> None:
-        spare = [key for key in keys if not self._children_left[key] and key not in self._awaited]
-        self._store.weights.discard(spare)
+    def _note_spare(self, keys: Iterable[str]) -> None:
+        self._spare += [k for k in keys if not self._children_left[k] and k not in self._awaited]
+
+    def _discard_spare(self) -> None:
+        # In batches, because the driver waits for each round trip to S3.
+        self._store.weights.discard(self._spare)
+        self._spare, self._last_discard = [], time.monotonic()

@@ -20,9 +20,9 @@ from ray.train.v2.api.config import ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dgsweep.execution.messages import Order, StackReport
+from dgsweep.execution.relay import StoreAccess
 from dgsweep.execution.stage_data import Shared
 from dgsweep.execution.worker import serve
-from dgsweep.store.store import Store
 
 _TRAIN_ENVIRONMENT = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
@@ -36,7 +36,7 @@ _SHUTDOWN_SECONDS = 5
 class KeptTrainer:
     """A Train run whose workers take orders over a private Unix socket."""
 
-    def __init__(self, workers: int, shared: Shared, store: Store) -> None:
+    def __init__(self, workers: int, shared: Shared, access: StoreAccess) -> None:
         os.environ.update(_TRAIN_ENVIRONMENT)
         self._folder = tempfile.TemporaryDirectory(prefix="dgsweep-")
         self._error: Exception | None = None
@@ -50,7 +50,7 @@ class KeptTrainer:
             serve,
             train_loop_config={
                 "shared": shared,
-                "store": store,
+                "access": access,
                 "folder": self._folder.name,
                 "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
             },

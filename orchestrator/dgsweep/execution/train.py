@@ -17,6 +17,7 @@ import torch
 from dgsweep.execution.demand import memory_advice
 from dgsweep.execution.messages import StackReport
 from dgsweep.execution.stage_data import Shared, StageData
+from dgsweep.store.patience import StorageError
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
 from dgsweep.sweeps.stacks import Stack
@@ -57,6 +58,8 @@ class StackTrainer:
             report = self._train(stack, on_progress)
         except _WeightsGone:
             report = StackReport()
+        except StorageError as error:
+            report = StackReport(storage_error=str(error))
         except Exception as error:
             report = self._after_error(stack, error, on_progress)
         return replace(report, seconds=time.perf_counter() - started)
@@ -76,9 +79,9 @@ class StackTrainer:
 
     def _train(self, stack: Stack, on_progress: OnProgress) -> StackReport:
         data = StageData(self._shared, stack.stages[0].recipe)
-        job = self._job(stack, data)
+        job, checkpoints = self._job(stack, data), self._checkpoints(stack)
         requests = [self._request(stack, stage, data) for stage in stack.stages]
-        trained = train_stack(job, requests, _now_and_then(on_progress), self._checkpoints(stack))
+        trained = train_stack(job, requests, _now_and_then(on_progress), checkpoints)
         outcomes = dict(zip(stack.stages, trained, strict=True))
         failed = {stage.key: outcome.error for stage, outcome in outcomes.items() if outcome.error}
         done = tuple(key for key in stack.keys if key not in failed)
@@ -90,6 +93,8 @@ class StackTrainer:
                 self._store.weights.write(stage.key, safetensors.torch.save(weights))
             if stage.key not in stack.recorded:
                 self._write_record(stage, outcome, data, job.runtime, done)
+        if checkpoints and checkpoints.exist and not self._team.rank:
+            self._store.checkpoints.discard(stack.keys)
         return StackReport(done, failed)
 
     def _checkpoints(self, stack: Stack) -> Checkpoints | None:
@@ -122,8 +127,10 @@ class StackTrainer:
         )
 
     def _inheritance(self, parent: Stage, data: StageData) -> Inheritance:
+        if (saved := self._store.weights.read(parent.key)) is None:
+            raise _WeightsGone
         try:
-            weights = safetensors.torch.load(self._store.weights.read(parent.key) or b"")
+            weights = safetensors.torch.load(saved)
         except safetensors.SafetensorError as error:
             self._store.weights.discard([parent.key])
             raise _WeightsGone from error

@@ -20,8 +20,6 @@ from dgsweep.store.store import Store
 if TYPE_CHECKING:
     from dgsweep_trainers.team import Team
 
-_NO_STORE = "a worker's machine cannot see {}; on several machines, --out must be a shared folder"
-
 
 def serve(config: dict[str, Any]) -> None:
     # The slot holds the GPUs. This must precede torch, which only the workers import.
@@ -31,8 +29,9 @@ def serve(config: dict[str, Any]) -> None:
         Client(str(Path(config["folder"], "orders"))) as slot,
         contextlib.suppress(EOFError, ConnectionError),
     ):
+        store = config["access"].open()
         while True:
-            report = _train(slot.recv(), config["shared"], config["store"], team, slot)
+            report = _train(slot.recv(), config["shared"], store, team, slot)
             if team.rank == 0 or report.traceback:
                 slot.send(report)
 
@@ -45,8 +44,6 @@ def _train(
     from dgsweep.execution.train import StackTrainer
     from dgsweep_trainers.runtime import default_device, tune_process
 
-    if not store.exists():
-        return StackReport(failed=dict.fromkeys(order.stack.keys, _NO_STORE.format(store.folder)))
     tune_process(order.demand.cpus)
     names = (ROWS, *order.stack.stages[0].recipe.tables)
     shared = replace(shared, tables={name: ray.get(shared.tables[name]) for name in names})

@@ -13,6 +13,7 @@ from dgsweep.errors import InputError
 from dgsweep.store.backend import Files
 from dgsweep.store.local import LocalFiles
 from dgsweep.store.manifest import Manifest
+from dgsweep.store.patience import PatientFiles
 from dgsweep.store.record import Record
 from dgsweep.store.s3 import S3Files, S3Location
 
@@ -86,6 +87,10 @@ class Store:
         self.published = Shelf(self.files, "published", ".json")
         if (marker := self.files.read(_MARKER)) is not None:
             self._check_version(marker)
+
+    def patient(self) -> "Store":
+        """The same store, waiting out passing errors."""
+        return Store(self.location, PatientFiles(self.files))
 
     def exists(self) -> bool:
         return self.files.read(_MARKER) is not None

@@ -43,6 +43,13 @@ class Stage:
         return [*self.parent.chain(), self] if self.parent else [self]
 
     @property
+    def cost(self) -> float:
+        """Roughly its training time, in arbitrary units."""
+        recipe, model = self.recipe, self.recipe.model
+        per_token = 12 * model.layers * model.width**2 if model else recipe.architecture.token_cost
+        return len(self.domains) * per_token * recipe.train.epochs * recipe.train.max_tokens
+
+    @property
     def depth(self) -> int:
         return self.parent.depth + 1 if self.parent else 1
 

@@ -51,6 +51,7 @@ class Transformer(WordLevel):
     name = "te"
     implementation = "dgsweep_trainers.architectures.transformer:Transformer"
     train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 35}
+    token_cost = 1.2e6
 
     layers: int = Field(2, ge=1, le=48)
     heads: Size = 5
