@@ -48,11 +48,11 @@ def finish(driver):
 
 
 class FaultyS3:
-    """Moto, behind a gate that holds records back until the next fault, and that can fail."""
+    """Moto, behind a gate that holds new records back until the next fault, and that can fail."""
 
     def __init__(self):
         self._moto = DomainDispatcherApplication(create_backend_app)
-        self.writes, self.allowed = Counter(), 0
+        self.writes, self.allowed = Counter(), RECORDS_BETWEEN_FAULTS
         self._failing = (0, "", ())
         self.refused = 0
 
@@ -63,14 +63,15 @@ class FaultyS3:
         is_record = environ["REQUEST_METHOD"] == "PUT" and environ["PATH_INFO"].endswith(".parquet")
         is_record &= "/records/" in environ["PATH_INFO"]
         until, status, methods = self._failing
-        held = is_record and self.writes.total() >= self.allowed
+        key = Path(environ["PATH_INFO"]).stem
+        held = is_record and not self.writes[key] and self.writes.total() >= self.allowed
         if held or (time.monotonic() < until and environ["REQUEST_METHOD"] in methods):
             self.refused += not held
             environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
             start_response("503 Slow Down" if held else status, [("Content-Length", "0")])
             return []
         response = self._moto(environ, start_response)
-        self.writes[Path(environ["PATH_INFO"]).stem] += is_record
+        self.writes[key] += is_record
         return response
 
 
@@ -112,20 +113,14 @@ class Chaos:
             self.fill_disks(seconds=3)
         else:
             key = self._draws.choice(sorted(+self._s3.writes))
-            files, path = Store(OUT).files, f"records/{key}.parquet"
-            self._s3.allowed += 1
-            while True:
-                with contextlib.suppress(OSError):
-                    files.write(path, files.read(path)[:200])
-                    break
-                self._s3.allowed += 1
+            files, path = Store(OUT).patient().files, f"records/{key}.parquet"
+            files.write(path, files.read(path)[:200])
             self.truncated[key] += 1
 
     def fill_disks(self, seconds):
         """No file of the driver's or a worker's can grow, and S3 has no room either."""
         self._s3.fail(seconds, "507 Insufficient Storage", ("PUT",))
         victims = [psutil.Process(self.driver.pid), *self.processes("ray::RayTrainWorker")]
-        self._s3.allowed += 1
         for limit in (0, resource.RLIM_INFINITY):
             for process in victims:
                 with contextlib.suppress(psutil.Error):
@@ -167,8 +162,8 @@ def survive(folder, cluster, s3, faults, draws, calm):
     draws.shuffle(order)
     chaos.start_driver()
     for fault in order:
-        s3.allowed = s3.writes.total() + RECORDS_BETWEEN_FAULTS
         wait_until(lambda: s3.writes.total() >= s3.allowed, chaos.driver)
+        s3.allowed += RECORDS_BETWEEN_FAULTS
         print(f"{time.strftime('%X')} after {s3.writes.total()} records: {fault}", flush=True)
         chaos.inject(fault)
     s3.allowed = 10**9
@@ -212,7 +207,7 @@ def main():
         run(folder, out="calm", **sweep)
         calm = predictions(folder / "calm")
         # Ray's default takes half a minute to call a node dead.
-        impatient = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+        impatient = {"health_check_period_ms": 1000, "health_check_initial_delay_ms": 0}
         head = {"num_cpus": 0, "object_store_memory": 10**8, "_system_config": impatient}
         cluster = Cluster(initialize_head=True, head_node_args=head | {"include_dashboard": False})
         try:

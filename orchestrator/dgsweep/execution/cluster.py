@@ -44,12 +44,15 @@ def connected(address: str | None, say: Callable[[str], None]) -> Iterator[bool]
     say(f"Joining the Ray cluster at {address}." if address else "Starting a private Ray.")
     with mock.patch.dict(os.environ, environment), tempfile.TemporaryDirectory() as empty:
         import ray
+        import ray._private.worker
 
         try:
             # Workers put the driver's folder first on their path, where it could shadow a package.
             with contextlib.chdir(empty):
                 _start(address)
-            yield address is not None
+            # Ray prints pages about each lost node or worker, whatever log_to_driver says.
+            with mock.patch.object(ray._private.worker, "print_to_stdstream"):
+                yield address is not None
         finally:
             ray.shutdown()
 

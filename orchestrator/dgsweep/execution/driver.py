@@ -1,5 +1,6 @@
 """The Tune driver: one Tune trial per stack, released when its parents are done."""
 
+import gc
 import logging
 import tempfile
 import time
@@ -25,6 +26,8 @@ from dgsweep.store.store import Store
 from dgsweep.sweeps.stacks import Stack
 
 _SECONDS_BETWEEN_HEAD_COUNTS = 2
+# Tune holds about 70 kB for every trial until its experiment ends, so a long sweep takes several.
+_TRIALS_PER_EXPERIMENT = 5000
 
 
 class _Releaser(Searcher):
@@ -37,9 +40,10 @@ class _Releaser(Searcher):
         self._joined, self._last_head_count = joined, time.monotonic()
         # Tune wraps or swallows what a searcher raises, so the error is kept for the caller.
         self.error: Exception | None = None
+        self.released = 0
 
     def suggest(self, trial_id: str) -> Any:
-        if self.error:
+        if self.error or self.released == _TRIALS_PER_EXPERIMENT:
             return Searcher.FINISHED
         if self._joined and time.monotonic() - self._last_head_count > _SECONDS_BETWEEN_HEAD_COUNTS:
             self._capacity.resize(cluster_machines(joined=True))
@@ -48,6 +52,7 @@ class _Releaser(Searcher):
         if stack is None or not self._capacity.admits(stack, self._running.values()):
             return Searcher.FINISHED if self._schedule.over else None
         self._schedule.take()
+        self.released += 1
         self._running[trial_id] = stack
         demand = self._capacity.demand(stack)
         return {"order": Order(stack, demand, self._capacity.checkpoint_seconds)}
@@ -95,9 +100,19 @@ def run_stacks(
     references = {name: ray.put(table) for name, table in shared.tables.items()}
     access = StoreAccess(store, several_machines=joined)
     slot = tune.with_parameters(Slot, shared=replace(shared, tables=references), access=access)
-    releaser = _Releaser(schedule, capacity, progress, joined)
     for name in ("ray", "ray.tune", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    while not schedule.over:
+        releaser = _Releaser(schedule, capacity, progress, joined)
+        _fit(slot, releaser)
+        if releaser.error:
+            raise releaser.error
+        if not schedule.over and releaser.released < _TRIALS_PER_EXPERIMENT:
+            raise DgsweepError("Ray Tune stopped early; run the same command to finish the sweep")
+        gc.collect()
+
+
+def _fit(slot: Any, releaser: _Releaser) -> None:
     with tempfile.TemporaryDirectory(prefix="dgsweep-") as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tune.Tuner(
@@ -116,10 +131,6 @@ def run_stacks(
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
-    if releaser.error:
-        raise releaser.error
-    if not schedule.over:
-        raise DgsweepError("Ray Tune stopped early; run the same command to finish the sweep")
 
 
 def _bundle(config: dict[str, Any]) -> tune.PlacementGroupFactory:
