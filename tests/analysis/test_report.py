@@ -40,12 +40,27 @@ def test_a_real_lead_is_called_and_marked(tmp_path):
         "100%",
     ]
     assert gaps["init", "verdict"] == "worse"
-    assert verdicts(report) == {"S1": "supported", "S2": "contradicted"}
+    assert verdicts(report) == {"S1": "undecided", "S2": "contradicted"}
+
+
+def test_a_claim_is_supported_only_when_all_of_it_was_tested(tmp_path):
+    rivals = dict.fromkeys(("init", "imm-mean", "imm-mode", "hat"), 0.7)
+    assert verdicts(noisy_store(tmp_path, rivals | {"ewc": 0.8}))["S1"] == "supported"
+
+
+def test_methods_are_ranked_on_the_seeds_that_all_have(tmp_path):
+    store = MadeUp(tmp_path)
+    for seed, (pooled, chained) in enumerate([(70, 75), (95, None)]):
+        store.add("kitchen", "combined", pooled, seed)
+        store.add("kitchen", "init", chained, seed, ORDER)
+    found = store.report().answer
+    assert found.headline.startswith("init scores highest, but one seed")
+    assert found.details[1].startswith("Lead over combined: +4.8")
 
 
 def test_equal_methods_share_the_bold_and_decide_nothing(tmp_path):
     report = noisy_store(tmp_path, {"combined": 0.6, "init": 0.8, "ewc": 0.8})
-    assert "1 other method is within noise" in report.answer.headline
+    assert "within noise of 1 other method" in report.answer.headline
     scores = cells(report, "targets-1-source")
     assert [scores[name, "mean"].bold for name in ("combined", "init", "ewc")] == [
         False,
@@ -82,7 +97,8 @@ def test_gaps_and_single_class_runs_are_visible(tmp_path):
     assert str(found["init", "kitchen"]) == "76.2 (1) 1 pending"
     assert str(found["ewc", "kitchen"]) == "1 failed, 1 pending"
     assert str(found["combined", "kitchen"]) == "50.0 (1) one class"
-    assert report.answer.details[-1].startswith("Provisional: 3")
+    assert report.answer.headline.startswith("No verdict yet: ewc cannot be ranked")
+    assert report.answer.details[-1].startswith("Provisional: 3 trials")
 
 
 def test_each_policy_picks_its_ordering(tmp_path):
@@ -129,5 +145,5 @@ def test_a_store_without_records_has_a_report(tmp_path):
     for ordering in (ORDER, ORDER[::-1]):
         store.add("kitchen", "ewc", None, ordering=ordering)
     report = store.report()
-    assert report.answer.headline.startswith("No method has finished")
+    assert report.answer.headline.startswith("Too few trials")
     assert str(cells(report, "targets-1-source")["ewc", "kitchen"]) == "2 pending"

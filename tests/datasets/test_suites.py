@@ -52,6 +52,18 @@ def test_a_folder_and_its_archive_give_the_same_reviews(release, archive):
     assert tools == ["positive"] * 8 + ["negative"] * 8
 
 
+def test_linked_folders_are_read_and_a_missing_class_is_not_overlooked(release, tmp_path):
+    expected = list(ReviewFolders(path=str(release)).read())
+    (release / "dvd").rename(tmp_path / "elsewhere")
+    (release / "dvd").symlink_to(tmp_path / "elsewhere")
+    assert list(ReviewFolders(path=str(release)).read()) == expected
+    (release / "dvd/negative.review").unlink()
+    assert len(list(ReviewFolders(path=str(release)).read())) == len(expected)
+    (release / "dvd/all.review").unlink()
+    with pytest.raises(InputError, match="dvd has only positive reviews"):
+        ReviewFolders(path=str(release)).read()
+
+
 def test_amazon_full_trains_once_for_all_its_other_categories(tmp_path, archive, monkeypatch):
     monkeypatch.setenv("DGSWEEP_CACHE", str(tmp_path / "cache"))
     options = {"targets": "all", "orderings": "all", "methods": ["erm"]}

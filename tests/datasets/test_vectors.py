@@ -43,6 +43,7 @@ def test_every_form_gives_the_same_vectors(tmp_path, name, write):
         ("v.txt", b"at 1 2\ngood 3\n", "line 2 has 1 numbers"),
         ("v.txt", b"at 1 2\ngood nan 1\n", "line 2 holds something other than finite"),
         ("v.bin", b"2 2\nat " + np.float32([0.1, 0.2]).tobytes(), "binary formats are not read"),
+        ("v.vec", b"8 2\nat 1 2\n", "cut off after 1 of the 8 words"),
         ("v.txt", b"", "none of the data's words"),
         ("v.txt", b"other 1 2\n", "none of the data's words"),
         ("v.zip", b"not a zip", "not a zip file"),

@@ -62,13 +62,13 @@ def test_stopping_between_any_two_records_changes_nothing(tmp_path, monkeypatch,
     assert predictions(tmp_path / "out") == predictions(tmp_path / "unbroken")
 
 
-def test_damaged_weights_are_trained_again(tmp_path, monkeypatch):
+@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-900] + bytes(900)])
+def test_damaged_weights_are_trained_again(tmp_path, monkeypatch, damage):
     expected = run(tmp_path, out="calm")
-    original, writes = train.safetensors.torch.save, iter([b"damaged"])
-    monkeypatch.setattr(
-        train.safetensors.torch, "save", lambda w: next(writes, None) or original(w)
-    )
+    original, harms = train.seal, iter([damage])
+    monkeypatch.setattr(train, "seal", lambda weights: next(harms, bytes)(original(weights)))
     assert run(tmp_path) == expected
+    assert predictions(tmp_path / "out") == predictions(tmp_path / "calm")
 
 
 def test_a_diverged_stage_fails_only_its_own_trials(tmp_path):
@@ -113,6 +113,7 @@ def test_ranked_orderings_follow_the_single_source_runs(tmp_path, trained):
         scored = (split == Split.VALIDATION)[record.rows]
         return sum(right[scored & (domain[record.rows] == n)].mean() for n in {0, 1, 2} - {number})
 
+    assert "Anti-curriculum (first seed) is kitchen: " in dgsweep("report", tmp_path / "out").stdout
     hardest_first = [study.manifest.domains[number] for number in sorted(range(3), key=ease)]
     assert [row["ordering"].split(">") for row in rows[3:]] == [hardest_first, hardest_first[::-1]]
 
@@ -134,6 +135,7 @@ def weights_by_word(folder, monkeypatch, **changes):
         )
         for key in stack.keys:
             weights = safetensors.numpy.load(self._store.weights.read(key))
+            del weights["crc32"]
             for name in (name for name in weights if name.endswith(("ids", "seen_words"))):
                 weights[name] = (
                     self._shared.tables["vectors"]["word"].take(weights[name]).to_pylist()

@@ -12,6 +12,7 @@ from dgsweep.analysis import dynamics
 from dgsweep.analysis.report import Report
 from dgsweep.analysis.study import Study
 from dgsweep.reports.figures import charts
+from dgsweep.reports.wandb.runs import planned_runs
 from tests.analysis.made_up import MadeUp
 from tests.helpers import dgsweep, results, run
 from tests.reports.conftest import AWKWARD
@@ -114,6 +115,16 @@ def test_the_table_is_the_mean_of_the_results(folder, awkward_store):
     )
 
 
+def test_the_csv_has_the_statistics_as_numbers(folder):
+    rows = csv.DictReader((folder / "report.csv").read_text().splitlines())
+    own = {
+        r["column"]: r for r in rows if (r["table"], r["row"]) == ("baselines-1-source", "causal")
+    }
+    interval = own["95% interval"]
+    assert float(interval["low"]) < float(own["gap"]["mean"]) < float(interval["high"])
+    assert 0 <= float(own["p"]["mean"]) <= 1
+
+
 def test_forgetting_is_the_fall_on_earlier_sources(awkward_store):
     study = Study.open(str(awkward_store))
     evidence = Report(study).evidence
@@ -171,7 +182,12 @@ def test_the_metric_drives_selection_and_tables(tmp_path):
 
 def test_a_comparison_keeps_to_rows_that_none_of_its_methods_read(tmp_path):
     run(tmp_path, methods=["erm", "moe-a"])
-    notes = " ".join(Report(Study.open(str(tmp_path / "out"))).summary[0].notes)
+    report = Report(Study.open(str(tmp_path / "out")))
+    published = [
+        each.content().summary["accuracy"] for each in planned_runs(report, lambda *_: False, False)
+    ]
+    assert published == [row[2].mean for row in report.summary[0].rows]
+    notes = " ".join(report.summary[0].notes)
     assert "on the target's validation and test rows" in notes
     assert "moe-a read 38 training rows without their labels of kitchen" in notes
 

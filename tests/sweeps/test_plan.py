@@ -12,7 +12,7 @@ from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.stacks import form_stacks, stages_to_train
 from dgsweep.sweeps.sweep import load_sweep
 from dgsweep_trainers.sequential.settings import EWC
-from tests.helpers import sweep_file
+from tests.helpers import run, sweep_file
 
 EVERY_METHOD = ["single", "last-only", "combined", "init", "ewc", "imm-mean", "imm-mode", "hat"]
 
@@ -118,3 +118,18 @@ def test_planning_imports_neither_torch_nor_ray(tmp_path):
         "assert not {'torch', 'ray', 'transformers'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_a_short_ordering_sets_the_sources_of_pooled_methods_too(tmp_path):
+    plan = planned(tmp_path, orderings=[["dvd", "books"]], methods=["combined", "init"])
+    assert {trial.sources for trial in plan.manifest.trials} == {("books", "dvd")}
+
+
+def test_stacks_do_not_depend_on_how_many_rankings_are_known(tmp_path):
+    options = {"architectures": [{"name": "lstm", "hidden": 4}], "targets": "all"}
+    options["orderings"] = [{"sample": 2}, "anti-curriculum"]
+    before = planned(tmp_path, **options)
+    run(tmp_path, **options)
+    after = planned(tmp_path, **options)
+    stacks = [{tuple(s.keys) for s in form_stacks(p, p.stages, (), "cpu")} for p in (before, after)]
+    assert stacks[0] < stacks[1]

@@ -110,3 +110,22 @@ def test_each_rule_chooses_as_domainbed_defines_it(tmp_path):
         record.probabilities["final"], record.probabilities[f"epoch-{best}"]
     )
     assert "oracle" in dgsweep("report", tmp_path / "out").stdout
+
+
+def test_a_search_that_would_short_change_a_method_is_refused(tmp_path):
+    options = {"search": {"tries": 4}, "train": {"lr": 0.1, "weight_decay": 0}}
+    path = sweep_file(tmp_path, methods=["causal", "erm"], **options)
+    assert "erm has 1 distinct setting to try" in dgsweep("plan", path, status=2).stderr
+
+
+def test_a_sweep_with_no_rows_left_to_score_is_refused(tmp_path):
+    path = sweep_file(tmp_path, methods=["moe-a"], select="oracle", split={"test": 0})
+    assert "leaving none to score" in dgsweep("plan", path, status=2).stderr
+
+
+def test_the_report_shows_what_was_chosen_and_ablations_their_real_weights(tmp_path):
+    methods = [{"name": "causal", "without": "invariant", "alpha": [5, 7]}]
+    rows = run(tmp_path, data=DATA, methods=methods, train=RATES)
+    assert [json.loads(row["settings"])["alpha"] for row in rows] == [0, 0, 0]
+    best = json.loads(max(rows, key=lambda row: row["source_accuracy"])["settings"])
+    assert f"train.lr {best['train.lr']} " in dgsweep("report", tmp_path / "out").stdout

@@ -59,6 +59,8 @@ def test_bad_input_is_located_and_nothing_is_written(tmp_path, text, expected):
         ("train.epoch=3", "--set train.epoch: unknown key 'epoch'; did you mean 'epochs'"),
         ("trian.epochs=3", "--set trian: unknown key 'trian'; did you mean 'train'"),
         ("methods.ewx.strength=1", "did you mean 'ewc'"),
+        ("vectors=~nobody-at-all/v.txt", "there is no file"),
+        ("seeds=!!bool x", "not valid YAML"),
         ("seeds", "expected KEY=VALUE"),
     ],
 )
@@ -87,6 +89,14 @@ def test_overrides_reach_into_lists_by_name_or_position():
     assert sweep.methods[3].settings == {"strength": (1, 2)}
     assert sweep.architectures[0].settings == {"filters": (7,)}
     assert (sweep.train["lr"], sweep.train["epochs"]) == ((1e-4,), (8,))
+
+
+def test_overrides_reach_default_lists_and_none_is_a_value(tmp_path):
+    (tmp_path / "sweep.yaml").write_text("data: demo")
+    overrides = ["methods.ewc.strength=010", "train.patience=none"]
+    sweep = load_sweep(str(tmp_path / "sweep.yaml"), overrides)
+    assert (sweep.methods[2].settings, sweep.train) == ({"strength": (10,)}, {"patience": (None,)})
+    assert not load_sweep(str(tmp_path / "sweep.yaml")).methods[2].settings
 
 
 def test_paths_start_from_the_file_or_for_overrides_from_here(tmp_path, monkeypatch):

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 import numpy as np
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from dgsweep_trainers.loop import Loop
+from dgsweep_trainers.sealing import seal, unseal
 from dgsweep_trainers.validation import Standing
 from dgsweep_trainers.weights import prefixed, section
 
@@ -30,9 +29,7 @@ class Checkpoints:
 
     def resume(self, loop: Loop, predictions: Predictions) -> None:
         self._last = time.monotonic()
-        try:
-            saved = safetensors.torch.load(self.read() or b"")
-        except safetensors.SafetensorError:
+        if (saved := unseal(self.read() or b"")) is None:
             return
         self.exist = True
         for index, tensor in enumerate(_tensors(loop)):
@@ -50,9 +47,9 @@ class Checkpoints:
         counters = [loop.epoch, loop.step_in_epoch, loop.updates]
         place = json.dumps({"counters": counters, "standing": asdict(loop.standings[0])})
         tensors = {"place": torch.frombuffer(bytearray(place.encode()), dtype=torch.uint8)}
-        tensors |= {f"state/{index}": t.detach() for index, t in enumerate(_tensors(loop))}
+        tensors |= {f"state/{index}": t for index, t in enumerate(_tensors(loop))}
         tensors |= prefixed("predictions", {k: torch.tensor(p) for k, p in predictions.items()})
-        self.write(safetensors.torch.save({k: t.contiguous() for k, t in tensors.items()}))
+        self.write(seal(tensors))
         self.exist, self._last = True, time.monotonic()
 
 

@@ -63,7 +63,7 @@ def _conclude(learner: Learner, request: Request, outcome: Outcome) -> None:
         if request.attention:
             outcome.attention = _attention(learner, request.attention)
     if not np.isfinite(outcome.probabilities[MAIN_OUTPUT]).all():
-        outcome.error = "diverged: the predictions are not finite; try a lower train.lr"
+        outcome.error = "diverged: the predictions are not finite; lower train.lr or any penalty"
     if request.features:
         features = learner.evaluate(learner.representations, request.features)
         outcome.features = {name: values[0] for name, values in features.items()}

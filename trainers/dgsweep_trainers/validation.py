@@ -46,7 +46,9 @@ class Standing:
         epoch = len(self.curve) + 1
         if not (math.isfinite(train_loss) and math.isfinite(scores["loss"])):
             self.stopped = True
-            self.error = f"diverged: the loss is not finite in epoch {epoch}; try a lower train.lr"
+            self.error = (
+                f"diverged: the loss is not finite in epoch {epoch}; lower train.lr or any penalty"
+            )
             return False
         self.curve.append(
             {"epoch": epoch, "train_loss": train_loss}

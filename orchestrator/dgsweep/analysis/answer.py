@@ -1,14 +1,17 @@
 """Which method to use, and whether its lead is real."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 from dgsweep.analysis import statistics
 from dgsweep.analysis.basis import Basis
-from dgsweep.analysis.comparisons import compare
+from dgsweep.analysis.comparisons import Comparison, compare
 from dgsweep.analysis.evidence import Arm, Evidence
 from dgsweep.analysis.grid import interval_text, signed_text
+from dgsweep.wording import counted
 
 _NAMES_SHOWN = 6
+_TARGETS_TO_PREDICT = 3
 
 
 @dataclass(frozen=True)
@@ -19,56 +22,83 @@ class Answer:
 
 def answer(evidence: Evidence) -> Answer:
     basis = Basis(evidence, evidence.arms)
-    means = {arm: m for arm in evidence.arms if (m := basis.mean(arm.samples.values())) is not None}
-    if not means:
-        return Answer("No method has finished every target yet.", [])
 
     def name(arm: Arm) -> str:
         return arm.name + (f" on {arm.architecture}" if len(evidence.architectures) > 1 else "")
 
+    scores = {arm: found for arm in evidence.arms if (found := basis.by_seed(arm.samples.values()))}
+    # Methods are ranked on the same seeds, or an unfinished sweep would rank luck.
+    seeds = set.intersection(*map(set, scores.values())) if scores else set()
+    gaps = sum(sample.gaps.total() for arm in evidence.arms for sample in arm.samples.values())
+    provisional = [f"Provisional: {counted(gaps, 'trial')} failed or pending."] * bool(gaps)
+    if not seeds:
+        return Answer("Too few trials have finished to rank the methods.", provisional)
+    means = {arm: fmean(by_seed[seed] for seed in seeds) for arm, by_seed in scores.items()}
     best, *others = sorted(means, key=means.__getitem__, reverse=True)
-    comparisons = compare(basis, [(best, other) for other in others])
+    comparisons = compare(basis, [(_on_seeds(best, seeds), other) for other in others])
     level = [name(c.other) for c in comparisons if not c.is_real]
-    tested = any(c.gap.variance is not None for c in comparisons)
-    if not others:
-        headline = f"{name(best)} is the only method with results."
-    elif not tested:
-        headline = f"{name(best)} scores highest, but one seed cannot show that its lead is real."
-    elif level or len(comparisons) < len(others):
-        count = len(level) + len(others) - len(comparisons)
-        rivals = "1 other method is" if count == 1 else f"{count} other methods are"
-        headline = f"{name(best)} scores highest, but {rivals} within noise of it."
+    unranked = [name(arm) for arm in evidence.arms if arm not in means]
+
+    leads = (
+        "ties for the highest score"
+        if others and means[others[0]] == means[best]
+        else "scores highest"
+    )
+    if unranked:
+        headline = f"No verdict yet: {_listed(unranked)} cannot be ranked."
+        headline += f" Of the rest, {name(best)} {leads}."
+    elif not others:
+        headline = f"{name(best)} is the sweep's only method."
+    elif len(seeds) < 2:
+        headline = f"{name(best)} {leads}, but one seed cannot show that a lead is real."
+    elif level:
+        headline = f"{name(best)} {leads}, within noise of {counted(len(level), 'other method')}."
     else:
         headline = f"Use {name(best)}: it beats every other method, and the gap is real."
 
     details = [_score(basis, best, means[best], bool(others))]
     if comparisons:
-        nearest = comparisons[0]
-        lead = f"Lead over {name(nearest.other)}: {signed_text(nearest.gap.value)} points"
-        if nearest.gap.variance is None:
-            details.append(f"{lead}. Run three seeds or more to get intervals.")
-        else:
-            details.append(f"{lead} (95% interval {interval_text(nearest.gap)}).")
-        if nearest.on_a_new_domain.variance is not None:
-            details.append(
-                f"On a new domain, expect a lead of {interval_text(nearest.on_a_new_domain)}."
-            )
-    if tested and level:
-        more = f" and {len(level) - _NAMES_SHOWN} more" if len(level) > _NAMES_SHOWN else ""
-        details.append(f"Not distinguishable from it: {', '.join(level[:_NAMES_SHOWN])}{more}.")
+        details += _lead(comparisons[0], name(comparisons[0].other))
+    if len(seeds) > 1 and level:
+        details.append(f"Not distinguishable from it: {_listed(level)}.")
     if best.target_access != "none":
         details.append(f"It uses the target's {best.target_access}.")
-    if gaps := sum(sample.gaps.total() for arm in evidence.arms for sample in arm.samples.values()):
-        details.append(f"Provisional: {gaps:,} of the trials have failed or are pending.")
-    return Answer(headline, details)
+    if any(map(basis.predicts_one_class, best.each_run())):
+        details.append(
+            "Some of its runs predict one class for every row, so it may not have learnt."
+        )
+    return Answer(headline, details + provisional)
+
+
+def _on_seeds(arm: Arm, seeds: set[int]) -> Arm:
+    samples = {
+        target: replace(sample, runs={seed: sample.runs[seed] for seed in sorted(seeds)})
+        for target, sample in arm.samples.items()
+    }
+    return replace(arm, samples=samples)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
+
+
+def _lead(nearest: Comparison, rival: str) -> list[str]:
+    lead = f"Lead over {rival}: {signed_text(nearest.gap.value)} points"
+    if nearest.gap.variance is None:
+        return [f"{lead}. Run three seeds or more to get intervals."]
+    lines = [f"{lead} (95% interval {interval_text(nearest.gap)})."]
+    if len(nearest.arm.samples) < _TARGETS_TO_PREDICT:
+        return [*lines, "With fewer than three targets, little can be said of a new domain."]
+    return [*lines, f"On a new domain, expect a lead of {interval_text(nearest.on_a_new_domain)}."]
 
 
 def _score(basis: Basis, arm: Arm, mean: float, was_selected: bool) -> str:
     count = len(arm.samples)
-    text = f"Mean {basis.metric} {mean:.1f} on {count} unseen target{'s' * (count > 1)}"
+    text = f"Mean {basis.metric} {mean:.1f} on {counted(count, 'unseen target')}"
     if was_selected:
         text += " (selected on these targets, so a little optimistic)"
     new = basis.estimate(arm.samples.values(), estimator=statistics.on_a_new_domain)
-    if new and new.variance is not None:
+    if new and new.variance is not None and count >= _TARGETS_TO_PREDICT:
         text += f"; on a new domain, expect {interval_text(new, signed=False)}"
     return text + "."

@@ -14,6 +14,7 @@ from dgsweep.analysis.selection import RULE_NAMES, reported_splits
 from dgsweep.analysis.statistics import Estimate, Scores
 from dgsweep.analysis.table import Entry
 from dgsweep.datasets.splits import Split
+from dgsweep.store.manifest import Trial
 
 Estimator = Callable[[Sequence[Scores]], Estimate]
 ONE_CLASS = "one class"
@@ -25,15 +26,17 @@ class Basis:
     def __init__(
         self,
         evidence: Evidence,
-        arms: Iterable[Arm],
+        arms: Iterable[Arm | Trial],
         splits: tuple[Split, ...] = WHOLE,
         metric: str | None = None,
     ) -> None:
         self.evidence, self._scorer = evidence, evidence.study.scorer
         self.metric = metric or evidence.manifest.metric
-        allowed = {run.splits for arm in arms for run in arm.each_run()}
-        allowed.add(reported_splits(evidence.rule))
-        self.splits = tuple(split for split in splits if all(split in each for each in allowed))
+        allowed = set(reported_splits(evidence.rule))
+        reads_text = any(arm.access == "unlabelled" for arm in arms)
+        if reads_text and not all(map(self._scorer.has_unlabelled, evidence.targets)):
+            allowed.discard(Split.TRAIN)
+        self.splits = tuple(split for split in splits if split in allowed)
         self._places = cache(self._find_places)
         self.scores = cache(self._scores)
         self._values = cache(self._find_values)
@@ -65,7 +68,7 @@ class Basis:
     def entry(self, samples: Sequence[Sample], bold: bool = False) -> Entry:
         gaps = sum((sample.gaps for sample in samples), Counter[str]())
         remarks = [f"{count} {status}" for status, count in sorted(gaps.items())]
-        if len(samples) == 1 and any(map(self._predicts_one_class, samples[0].each_run())):
+        if any(self.predicts_one_class(run) for sample in samples for run in sample.each_run()):
             remarks.append(ONE_CLASS)
         return entry_of(list(self.by_seed(samples).values()), bold, ", ".join(remarks))
 
@@ -95,16 +98,17 @@ class Basis:
         )
 
     def level_with_best(self, contenders: Sequence[Sequence[Sample]]) -> list[bool]:
-        """Which cannot be told from the best. None is marked if no test is possible."""
+        """Which cannot be told from the best. One that cannot be tested is not marked."""
         means = {at: mean for at, c in enumerate(contenders) if (mean := self.mean(c)) is not None}
         best = max(means, key=means.__getitem__, default=None)
         gaps = {
             at: self.estimate(contenders[best or 0], contenders[at]) for at in means if at != best
         }
-        if not any(gap and gap.variance is not None for gap in gaps.values()):
-            return [False] * len(contenders)
-        adjusted = statistics.holm([gap.p_value if gap else 1 for gap in gaps.values()])
-        level = {best} | {at for at, p in zip(gaps, adjusted, strict=True) if p >= statistics.LEVEL}
+        tests = {at: gap.p_value for at, gap in gaps.items() if gap and gap.variance is not None}
+        adjusted = dict(zip(tests, statistics.holm(list(tests.values())), strict=True))
+        level = (
+            {best, *(at for at, p in adjusted.items() if p >= statistics.LEVEL)} if tests else ()
+        )
         return [at in level for at in range(len(contenders))]
 
     def _scores(self, sample: Sample) -> dict[int, float]:
@@ -124,7 +128,7 @@ class Basis:
             seed: np.mean([of(run) for run in runs], axis=0) for seed, runs in sample.runs.items()
         }
 
-    def _predicts_one_class(self, run: Run) -> bool:
+    def predicts_one_class(self, run: Run) -> bool:
         truth, predicted = self.outcome(run)
         return bool(len(truth)) and np.ptp(predicted) == 0 < np.ptp(truth)
 

@@ -16,12 +16,14 @@ from dgsweep.analysis.table import Entry, Table
 # "Fails to beat" holds if the gain is surely below this many points.
 _NEGLIGIBLE = 0.5
 _FORGET_LESS = ("imm-mean", "imm-mode", "hat")
+_RIVALS = ("erm", "dann", "mixup", "groupdro", "irm", "vrex", "eqrm")
 _ADAPTATION = ("pblm", "dsr", "blse", "das", "acan")
 _RULE = (
     "A claim is a set of contrasts, each positive if the claim is true. It is supported if all are"
     " positive at 5% after Holm's correction within the claim, contradicted if any is negative at"
-    " that level, and otherwise undecided. The least favourable contrast is shown. Only methods in"
-    " the sweep take part; sequential ones as their mean over orderings."
+    " that level, and otherwise undecided. A claim with contrasts that the sweep lacks cannot be"
+    " supported. The least favourable contrast is shown. Sequential methods enter as their mean"
+    " over orderings."
 )
 
 
@@ -33,7 +35,8 @@ class Contrast:
     floor: float = 0.0
 
 
-Contrasts = Iterator[Contrast]
+# None stands for a contrast that the sweep lacks the runs for.
+Contrasts = Iterator[Contrast | None]
 
 
 class _Tests:
@@ -49,8 +52,8 @@ class _Tests:
             yield from self._beats(self._ewc, self._find(method))
 
     def ewc_beats_adaptation(self) -> Contrasts:
-        for arm in self._evidence.arms:
-            yield from self._beats(self._ewc, arm if arm.method in _ADAPTATION else None)
+        for method in _ADAPTATION:
+            yield from self._beats(self._ewc, self._anywhere(method))
 
     def sequence_beats_single(self) -> Contrasts:
         sides = (self._ewc or self._find("init"), self._find("single"))
@@ -63,6 +66,9 @@ class _Tests:
                 self._under(self._ewc, policies.ANTI_CURRICULUM_ORACLE), self._ewc
             )
             yield from self._beats(self._ewc, self._under(self._ewc, policies.CURRICULUM_ORACLE))
+        else:
+            anti, easy_first = (self._under(self._ewc, rule) for rule in policies.RANKED)
+            yield from self._beats(anti, easy_first)
 
     def last_domain_matters_most(self) -> Contrasts:
         if self._ewc:
@@ -70,8 +76,10 @@ class _Tests:
             yield from _by_seed("spread by last − by first source (seeds only)", last, first)
 
     def others_forget_less_and_transfer_worse(self) -> Contrasts:
-        for other in filter(None, map(self._find, _FORGET_LESS)):
-            if self._ewc:
+        for other in map(self._find, _FORGET_LESS):
+            if not self._ewc or not other:
+                yield None
+            else:
                 lost = (dynamics.forgetting(self._evidence, arm) for arm in (self._ewc, other))
                 yield from _by_seed(f"forgetting, ewc − {other.name} (seeds only)", *lost)
             yield from self._beats(self._find("single"), other)
@@ -79,10 +87,12 @@ class _Tests:
     def cnn_is_best_and_fastest(self) -> Contrasts:
         if not self._ewc or self._kind != "cnn":
             return
+        kinds = {setup["name"] for setup in self._evidence.manifest.setups.values()}
+        yield from [None] * len({"lstm", "alstm", "te"} - kinds)
         for name in self._evidence.architectures:
             if name != self._architecture and (other := self._evidence.find(name, "ewc")):
                 for contrast in self._beats(self._ewc, other):
-                    yield replace(contrast, name=f"ewc, {self._architecture} − {name}")
+                    yield contrast and replace(contrast, name=f"ewc, {self._architecture} − {name}")
                 times = (dynamics.training_seconds(self._evidence, a) for a in (other, self._ewc))
                 yield from _by_seed(f"seconds, {name} − {self._architecture} (seeds only)", *times)
 
@@ -92,13 +102,11 @@ class _Tests:
             name = "% on sentiment words, last − first stage (seeds only)"
             yield from _by_seed(name, shift, dict.fromkeys(shift, 0.0))
 
-    def causal_beats_all(self, *suites: str, only: str = "") -> Contrasts:
-        if self._evidence.manifest.data not in suites:
-            return
-        for arm in self._evidence.arms_of(self._architecture):
-            is_rival = arm.method == only if only else arm.method != "causal"
-            if is_rival and self._evidence.course(arm) == "pooled":
-                yield from self._beats(self._causal, arm, on_each_target=True)
+    def causal_beats(self, suites: tuple[str, ...], targets: int, *rivals: str) -> Contrasts:
+        if self._evidence.manifest.data in suites:
+            yield from [None] * (targets - len(self._evidence.targets))
+            for method in rivals:
+                yield from self._beats(self._causal, self._find(method), on_each_target=True)
 
     def both_branches_help(self) -> Contrasts:
         for part in ("invariant", "specific"):
@@ -118,11 +126,13 @@ class _Tests:
     def dann_and_mixup_fail(self) -> Contrasts:
         for method in ("dann", "mixup"):
             for contrast in self._beats(self._find("erm"), self._find(method)):
-                yield replace(contrast, floor=-_NEGLIGIBLE)
+                yield contrast and replace(contrast, floor=-_NEGLIGIBLE)
 
     def causal_beats_llm(self) -> Contrasts:
-        for arm in self._evidence.arms:
-            yield from self._beats(self._causal, arm if arm.method == "llm" else None, True)
+        yield from self._beats(self._causal, self._anywhere("llm"), on_each_target=True)
+
+    def _anywhere(self, method: str) -> Arm | None:
+        return next((arm for arm in self._evidence.arms if arm.method == method), None)
 
     @property
     def _kind(self) -> str:
@@ -133,13 +143,14 @@ class _Tests:
 
     def _beats(self, arm: Arm | None, other: Arm | None, on_each_target: bool = False) -> Contrasts:
         if not arm or not other:
+            yield None
             return
         targets = self._evidence.targets
         for group in [[target] for target in targets] if on_each_target else [targets]:
             sides = ([side.samples[target] for target in group] for side in (arm, other))
-            if effect := self._basis.estimate(next(sides), next(sides)):
-                where = f" on {group[0]}" if on_each_target else ""
-                yield Contrast(f"{arm.name} − {other.name}{where}", effect)
+            effect = self._basis.estimate(next(sides), next(sides))
+            where = f" on {group[0]}" if on_each_target else ""
+            yield Contrast(f"{arm.name} − {other.name}{where}", effect) if effect else None
 
     def _spread_by_place(self, arm: Arm, place: int) -> dict[int, float]:
         """How far scores differ by the source at one place in the ordering."""
@@ -182,11 +193,14 @@ CLAIMS: dict[str, tuple[str, Callable[[_Tests], Contrasts]]] = {
     ),
     "S8": ("The CNN is best and fastest", _Tests.cnn_is_best_and_fastest),
     "S9": ("Attention moves to sentiment words", _Tests.attention_moves_to_sentiment),
-    "C1": ("The causal model wins on every Amazon target", lambda t: t.causal_beats_all("amazon")),
-    "C2": ("It wins on every diverse target", lambda t: t.causal_beats_all("diverse")),
+    "C1": (
+        "The causal model wins on every Amazon target",
+        lambda t: t.causal_beats(("amazon",), 4, *_RIVALS, "moe", "moe-a"),
+    ),
+    "C2": ("It wins on every diverse target", lambda t: t.causal_beats(("diverse",), 4, *_RIVALS)),
     "C3": (
         "It beats ERM on every further category",
-        lambda t: t.causal_beats_all("amazon-unseen", "amazon-full", only="erm"),
+        lambda t: t.causal_beats(("amazon-unseen", "amazon-full"), 10, "erm"),
     ),
     "C4": ("Removing either branch hurts on every target", _Tests.both_branches_help),
     "C5": (
@@ -217,9 +231,13 @@ def claims_table(evidence: Evidence) -> Table:
     untested = dict.fromkeys(CLAIMS)
     for code, (statement, contrasts_of) in CLAIMS.items():
         for architecture, each in tests.items():
-            if contrasts := list(contrasts_of(each)):
+            wanted = list(contrasts_of(each))
+            if contrasts := list(filter(None, wanted)):
                 verdict, shown = judge(contrasts)
                 name = shown.name + (f" (of {len(contrasts)})" if len(contrasts) > 1 else "")
+                if len(contrasts) < len(wanted):
+                    verdict = verdict.replace("supported", "undecided")
+                    name += "; others not run"
                 effect = [signed_text(shown.effect.value), interval_text(shown.effect)]
                 rows.append([f"{code}. {statement}", architecture, verdict, name, *effect])
                 untested.pop(code, None)

@@ -10,7 +10,6 @@ import numpy as np
 from dgsweep.analysis.scores import WHOLE, unseen
 from dgsweep.analysis.selection import Choice, chosen_output, select
 from dgsweep.analysis.study import Study
-from dgsweep.datasets.splits import Split
 from dgsweep.store.manifest import Cell, Trial
 
 NOT_PREDICTED = -1
@@ -24,8 +23,6 @@ class Run:
     trial: Trial
     # For the whole target, at the checkpoint that the rule chose.
     predictions: np.ndarray
-    # The target's splits that it did not read as unlabelled text.
-    splits: tuple[Split, ...]
     source_score: float
 
 
@@ -96,8 +93,9 @@ class Evidence:
         return [arm for arm in self.arms if arm.architecture == architecture]
 
     def find(self, architecture: str, method: str, **settings: object) -> Arm | None:
-        """The first arm of a method whose label has these settings fixed."""
-        wanted = (arm for arm in self.arms_of(architecture) if arm.method == method)
+        """An arm of a method with these settings fixed: the one of that name, or else the first."""
+        own = (arm for arm in self.arms_of(architecture) if arm.method == method)
+        wanted = sorted(own, key=lambda arm: (arm.label != method, bool(arm.policy)))
         facts = self.manifest.methods
         return next(
             (a for a in wanted if settings.items() <= facts[a.label]["fixed"].items()), None
@@ -166,4 +164,4 @@ class Evidence:
         output = chosen_output(record, self.rule, choice)
         predictions[np.searchsorted(whole, known)] = scorer.predictions(record, known, output)
         source_score = scorer.source_score(record, trial.sources, self.manifest.metric)
-        return Run(trial, predictions, splits, source_score)
+        return Run(trial, predictions, source_score)

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from dgsweep.analysis.basis import ONE_CLASS, Basis
 from dgsweep.analysis.evidence import Sample
 from dgsweep.analysis.statistics import Estimate
-from dgsweep.analysis.table import Entry, Table
+from dgsweep.analysis.table import Entry, Figure, Table
+
+Ordering = tuple[str, ...]
 
 NOT_RUN = "not run"
+_LONGEST_HEADING = 24
 CELLS_NOTE = "Cells: mean ± standard deviation (seeds)."
 
 
@@ -53,19 +56,29 @@ def interval_text(estimate: Estimate | None, signed: bool = True) -> str:
         return "–"
     if estimate.variance is None:
         return "unknown"
+    low, high = clipped(estimate, signed)
+    ends = map(signed_text, (low, high)) if signed else (f"{end:.1f}" for end in (low, high))
+    return Figure(" to ".join(ends), low=low, high=high)
+
+
+def clipped(estimate: Estimate, signed: bool) -> tuple[float, float]:
+    """The interval, within what a score or a gap between scores can be."""
     low, high = estimate.interval
-    if not signed:
-        return f"{max(low, 0):.1f} to {min(high, 100):.1f}"
-    return f"{signed_text(max(low, -100))} to {signed_text(min(high, 100))}"
+    return max(low, -100 * signed), min(high, 100)
 
 
 def signed_text(value: float) -> str:
-    return f"{round(value, 1) or 0:+.1f}".replace("-", "−")
+    return Figure(f"{round(value, 1) or 0:+.1f}".replace("-", "−"), mean=value)
 
 
-def ordering_names(domains: Iterable[str]) -> tuple[dict[str, str], str]:
-    """The domains' names in orderings, and what goes between them: initials if they differ."""
+def ordering_names(domains: Sequence[str], orderings: Iterable[Ordering]) -> tuple[list[str], str]:
+    """Short names for the orderings, and a note that explains them."""
     initials = {name: name[0].upper() for name in domains}
-    if len(set(initials.values())) == len(initials) and all(map(str.isalpha, initials.values())):
-        return initials, ""
-    return {name: name for name in initials}, " > "
+    if len(set(initials.values())) == len(domains) and all(map(str.isalpha, initials.values())):
+        key = ", ".join(f"{letter}: {name}" for name, letter in initials.items())
+        return ["".join(map(initials.__getitem__, each)) for each in orderings], f"{key}."
+    spelt = [" > ".join(ordering) for ordering in orderings]
+    if max(map(len, spelt), default=0) <= _LONGEST_HEADING:
+        return spelt, ""
+    numbers = {text: f"#{number}" for number, text in enumerate(dict.fromkeys(spelt), start=1)}
+    return [numbers[text] for text in spelt], " ".join(f"{n}: {t}." for t, n in numbers.items())

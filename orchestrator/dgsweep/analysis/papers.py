@@ -15,6 +15,7 @@ from dgsweep.analysis.paper_notes import CAPTIONS, ERRATA, differences
 from dgsweep.analysis.scores import WHOLE
 from dgsweep.analysis.table import Entry, Table
 from dgsweep.datasets.splits import Split
+from dgsweep_trainers.catalog import METHODS
 
 _DOMAINS = {"B": "books", "D": "dvd", "E": "electronics", "K": "kitchen"}
 _POLICIES = {
@@ -127,6 +128,7 @@ def _table(
     ]
     setups = {trial.architecture: json.loads(trial.settings) for trial in used}
     notes = ["[Brackets]: the published value.", *differences(basis.evidence.manifest, key, setups)]
+    notes += _variants(basis.evidence, arms)
     title = f"{'SDA' if key[0] == 'sda' else 'Causal'} paper, Table {key[1]}: {CAPTIONS[key]}"
     table = grid(basis, "-".join(key), title, columns, rows, notes + ERRATA.get(key, []))
 
@@ -141,6 +143,27 @@ def _table(
             assert isinstance(entry, Entry)
             line[at] = replace(entry, published=values.get((name, column)))
     return table
+
+
+def _variants(evidence: Evidence, arms: dict[Printed, Arm]) -> list[str]:
+    """Names what stands in for a method when it is not simply that method."""
+    notes = {}
+    for number, arm in arms.items():
+        usual, fixed = (
+            METHODS[arm.method]().model_dump(),
+            evidence.manifest.methods[arm.label]["fixed"],
+        )
+        own = [
+            f"{name} {'searched' if value is None else value}"
+            for name, value in fixed.items()
+            if value != usual[name] and name != "without"
+        ]
+        if own:
+            notes[f"{number.method} is {arm.label}, with {', '.join(own)}."] = None
+        ran = len(evidence.by_ordering(arm, number.target))
+        if number.ordering_or_sources == "best-order" and 0 < ran < 6:
+            notes[f"The best order is of the {ran} that were run, not of all 6."] = None
+    return list(notes)
 
 
 def _improvement(basis: Basis, causal: list[Sample] | None, eqrm: list[Sample] | None) -> Entry:

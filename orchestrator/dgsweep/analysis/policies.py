@@ -7,12 +7,11 @@ from statistics import fmean
 
 from dgsweep.analysis.basis import Basis
 from dgsweep.analysis.evidence import Arm, Sample, pooled
+from dgsweep.analysis.grid import Ordering
 from dgsweep.analysis.selection import rank_sources
 
-Ordering = tuple[str, ...]
-
 SOURCE_PICKED = "picked on sources"
-ANTI_CURRICULUM, CURRICULUM = "anti-curriculum", "curriculum"
+ANTI_CURRICULUM, CURRICULUM = RANKED = ("anti-curriculum", "curriculum")
 ANTI_CURRICULUM_ORACLE, CURRICULUM_ORACLE = "anti-curriculum, oracle", "curriculum, oracle"
 BEST = "best, oracle"
 

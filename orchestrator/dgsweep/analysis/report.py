@@ -50,7 +50,7 @@ class Report:
         sections = [
             ("scores", "Scores", self.summary),
             ("gaps", "Are the gaps real?", [a.against_baselines() for a in each]),
-            ("details", "Details", [a.in_detail() for a in each]),
+            ("details", "Details", [t for a in each for t in (a.in_detail(), a.chosen_settings())]),
             ("orderings", "Orderings", orderings),
             ("claims", "Claims", [claims_table(self.evidence)]),
             ("papers", "The papers' tables", list(paper_tables(self.evidence))),

@@ -52,6 +52,9 @@ class Scorer:
         self.classes = classes
         self.rows = lru_cache(maxsize=4096)(self._rows)
 
+    def has_unlabelled(self, domain: str) -> bool:
+        return bool(len(self.rows(domain, (), (Split.UNLABELLED,))))
+
     def confusion(self, record: Record, rows: np.ndarray, output: str = FINAL) -> np.ndarray:
         return confusion_of(self.labels[rows], self.predictions(record, rows, output), self.classes)
 

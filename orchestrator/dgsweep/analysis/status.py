@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dgsweep.analysis.study import Study
 from dgsweep.store.manifest import Trial
+from dgsweep.wording import counted
 
 _CAUSES_SHOWN = 10
 
@@ -23,7 +24,7 @@ class SweepStatus:
         counts = ", ".join(
             f"{self.counts[name]:,} {name}" for name in ("done", "failed", "pending")
         )
-        lines = [f"{self.heading}: {self.counts.total():,} trials, {counts}."]
+        lines = [f"{self.heading}: {counted(self.counts.total(), 'trial')}, {counts}."]
         for cause, trials in list(self.failures.items())[:_CAUSES_SHOWN]:
             first = trials[0]
             lines += [

@@ -1,6 +1,7 @@
 """A table, apart from any way of printing it."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,17 @@ class Entry:
 
     def __str__(self) -> str:
         return f"{self.figure}{self.detail} {self.aside}".strip()
+
+
+class Figure(str):
+    """A rounded number or interval, which keeps its exact values for CSV."""
+
+    exact: dict[str, float]
+
+    def __new__(cls, text: str, **exact: float) -> Self:
+        figure = super().__new__(cls, text)
+        figure.exact = exact
+        return figure
 
 
 @dataclass(frozen=True, kw_only=True)

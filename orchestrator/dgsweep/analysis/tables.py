@@ -1,5 +1,9 @@
 """The tables that any sweep has, each for one architecture."""
 
+import json
+from collections import Counter
+from functools import cached_property
+
 import numpy as np
 
 from dgsweep.analysis.basis import Basis, entry_of
@@ -7,12 +11,14 @@ from dgsweep.analysis.comparisons import against_baselines
 from dgsweep.analysis.dynamics import forgetting
 from dgsweep.analysis.evidence import Arm, Evidence, Run
 from dgsweep.analysis.grid import CELLS_NOTE, Row, grid, interval_text, ordering_names, signed_text
-from dgsweep.analysis.policies import POLICIES, under_policy
+from dgsweep.analysis.policies import ANTI_CURRICULUM, POLICIES, under_policy
 from dgsweep.analysis.scores import accuracy, class_f1, confusion_of, macro_f1
-from dgsweep.analysis.table import Entry, Table
+from dgsweep.analysis.selection import RULE_NAMES
+from dgsweep.analysis.table import Entry, Figure, Table
 
 # Beyond this, `dgsweep results` is the place to look.
 MAX_ORDERINGS_SHOWN = 24
+_PICKS_SHOWN = 6
 
 
 class ArchitectureTables:
@@ -38,6 +44,8 @@ class ArchitectureTables:
         if any(self._evidence.course(arm) != "pooled" and not arm.policy for arm in self.arms):
             notes.append("A seed's score is its mean over orderings, or over single sources.")
         names, title = [*targets, "mean"][: len(columns)], f"{self.architecture}: methods by target"
+        if len(self._evidence.manifest.select) > 1:
+            title += f", {self._evidence.rule} selection"
         return grid(
             self.basis, f"targets-{self._key}", title, names, rows, notes + self._unlabelled_notes()
         )
@@ -49,6 +57,7 @@ class ArchitectureTables:
                 ("better" if found.gap.value > 0 else "worse") if found.is_real else "undecided"
             )
             chance = found.chance_of_beating
+            p_text = f"{found.p_value:.3f}".replace("0.000", "< 0.001")
             rows.append(
                 [
                     found.arm.name,
@@ -57,8 +66,8 @@ class ArchitectureTables:
                     verdict,
                     signed_text(found.gap.value),
                     interval_text(found.gap),
-                    "–" if chance is None else f"{found.p_value:.3f}".replace("0.000", "< 0.001"),
-                    "–" if chance is None else f"{chance:.0%}",
+                    "–" if chance is None else Figure(p_text, mean=found.p_value),
+                    "–" if chance is None else Figure(f"{chance:.0%}", mean=chance),
                     interval_text(found.on_a_new_domain),
                 ]
             )
@@ -124,19 +133,24 @@ class ArchitectureTables:
         )
 
     def by_policy(self) -> Table:
+        firsts = {arm.label: arm for arm in reversed(self.sequential)}
         varied = [
-            arm for arm in self.sequential if len(self._orderings(arm)) > 1 and not arm.policy
+            a for a in reversed(firsts.values()) if len(self._orderings(a)) + self._rules(a) > 1
         ]
-        rows = []
+        rows, notes = (
+            [],
+            [
+                "Anti-curriculum puts the hardest source first: that whose model does worst on the"
+                " other sources or, for the oracle, on the target. Scores are means over targets."
+            ],
+        )
         for policy in ("", *POLICIES):
-            arms = [under_policy(self.basis, arm, policy) if policy else arm for arm in varied]
+            arms = [under_policy(self.basis, arm, policy) for arm in varied]
             if found := next(filter(None, arms), None):
                 cells = [list(arm.samples.values()) if arm else None for arm in arms]
                 rows.append(Row(policy or "mean over orderings", found.target_access, cells))
-        notes = [
-            "Anti-curriculum puts the hardest source first: the one whose model does worst on the"
-            " other sources or, for the oracle, on the target. Scores are means over targets."
-        ]
+                if policy.startswith(ANTI_CURRICULUM) and found.each_run():
+                    notes.append(self._picks_note(found))
         title = f"{self.architecture}: ways to choose an ordering"
         table = grid(
             self.basis, f"policies-{self._key}", title, [a.label for a in varied], rows, notes
@@ -154,16 +168,66 @@ class ArchitectureTables:
             Row(a.name, a.target_access, [[own[o]] for o in orderings])
             for a, own in options.items()
         ]
-        short, between = ordering_names(self._evidence.manifest.domains)
-        columns = [between.join(short[name] for name in ordering) for ordering in orderings]
-        notes = [] if between else [", ".join(f"{s}: {name}" for name, s in short.items()) + "."]
+        columns, note = ordering_names(self._evidence.manifest.domains, orderings)
+        notes = [note] * bool(note)
         key = f"orderings-{self._key}-{self._evidence.targets.index(target) + 1}"
         return grid(
             self.basis, key, f"{self.architecture}: orderings for {target}", columns, rows, notes
         )
 
+    def chosen_settings(self) -> Table:
+        """What each search chose, and on how many of the target's cells."""
+        evidence, rows = self._evidence, []
+        for arm in self.arms:
+            tried = self._searched[arm.label]
+            for target, sample in arm.samples.items() if tried else ():
+                won = Counter(run.trial.settings for run in next(iter(sample.runs.values()), []))
+                for settings, count in won.most_common():
+                    values = json.loads(settings)
+                    shown = ", ".join(f"{name} {values[name]}" for name in tried if name in values)
+                    row: list[Entry | str] = [
+                        arm.name,
+                        arm.target_access,
+                        target,
+                        shown or "defaults",
+                    ]
+                    rows.append([*row, f"{count} of {won.total()}"])
+        return Table(
+            key=f"settings-{self._key}",
+            title=f"{self.architecture}: chosen settings",
+            header=["method", "target access", "target", "settings", "orderings"],
+            rows=rows,
+            notes=[f"Selection: {RULE_NAMES[evidence.rule]}."],
+            text_columns=4,
+        )
+
+    @cached_property
+    def _searched(self) -> dict[str, list[str]]:
+        """By label, the names of the settings that vary."""
+        tried: dict[str, set[str]] = {}
+        for trial in self._evidence.manifest.trials:
+            if trial.architecture == self.architecture:
+                tried.setdefault(trial.label, set()).update([trial.settings] * (not trial.waiting))
+        searched = {}
+        for label, texts in tried.items():
+            each = list(map(json.loads, texts))
+            names = sorted({name for settings in each for name in settings})
+            searched[label] = [n for n in names if len({settings.get(n) for settings in each}) > 1]
+        return searched
+
+    def _picks_note(self, arm: Arm) -> str:
+        """The orderings that a ranking rule came to, with its first seed."""
+        runs = [sample.each_run()[0] for sample in arm.samples.values() if sample.runs]
+        picks = (
+            f"{run.trial.target}: {' > '.join(run.trial.ordering)}" for run in runs[:_PICKS_SHOWN]
+        )
+        return f"{arm.policy.capitalize()} (first seed) is {'; '.join(picks)}."
+
     def _orderings(self, arm: Arm) -> list[tuple[str, ...]]:
         return list(self._evidence.by_ordering(arm, self._evidence.targets[0]))
+
+    def _rules(self, arm: Arm) -> int:
+        return sum(other.label == arm.label and bool(other.policy) for other in self.sequential)
 
     def _details(self, run: Run) -> np.ndarray:
         confusion = confusion_of(*self.basis.outcome(run), len(self._evidence.manifest.labels))

@@ -46,7 +46,6 @@ def run(
 
     from dgsweep.analysis.report import Report
     from dgsweep.analysis.status import sweep_status
-    from dgsweep.analysis.study import Study
     from dgsweep.execution.run import run_sweep
     from dgsweep.reports.terminal import print_answer, print_tables
     from dgsweep.reports.wandb.destination import Destination
@@ -56,8 +55,7 @@ def run(
     # A store on S3 has no folder for offline runs to lie in.
     publishes = destination and (destination.online or store.folder)
     with Publisher(store, destination) if destination and publishes else nullcontext() as publisher:
-        run_sweep(sweep, store, console(stderr=True), address, in_process)
-        study = Study(store, *store.read_manifest())
+        study = run_sweep(sweep, store, console(stderr=True), address, in_process)
         status, report = sweep_status(study), Report(study)
         if publisher:
             click.echo(f"Publishing to {destination}.", err=True)

@@ -2,6 +2,8 @@
 
 import html
 import itertools
+import lzma
+import os
 import re
 import tarfile
 import zlib
@@ -28,12 +30,17 @@ def read_release(path: Path) -> list[Review]:
     """In order of domain. Reading the 1.5 GB archive is slow, so the result is cached."""
     if not path.exists():
         raise InputError(f"there is no folder or archive {path}")
-    files = sorted(p for p in path.rglob("*") if _kind(p.name)) if path.is_dir() else [path]
+    files = _review_files(path) if path.is_dir() else [path]
     name = digest("blitzer", 1, [file_stamp(file) for file in files])
     table = cached_table(
         name, lambda: pa.Table.from_pylist([r._asdict() for r in _read(path, files)])
     )
     return [Review(**row) for row in table.to_pylist()]
+
+
+def _review_files(folder: Path) -> list[Path]:
+    walk = os.walk(folder, followlinks=True)
+    return sorted(Path(root, name) for root, _, names in walk for name in names if _kind(name))
 
 
 def _read(path: Path, files: list[Path]) -> list[Review]:
@@ -46,18 +53,23 @@ def _read(path: Path, files: list[Path]) -> list[Review]:
                     f"{path} has two folders for the domain {domain}; give one release"
                 )
             found[domain][kind] = _reviews(file, name, domain, kind)
-    except (tarfile.TarError, EOFError, zlib.error) as error:
+    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(
             f"{path} is neither a folder of .review files nor a whole tar archive of one"
         ) from error
     reviews = []
-    for _, kinds in sorted(found.items()):
-        labelled = kinds.get("positive", []) + kinds.get("negative", []) or kinds.get("all", [])
+    for domain, kinds in sorted(found.items()):
+        labelled = kinds.get("positive", []) + kinds.get("negative", [])
+        if not (kinds.get("positive") and kinds.get("negative")):
+            labelled = kinds.get("all", labelled)
+        if len(labels := {review.label for review in labelled}) == 1:
+            raise InputError(f"in {path}, the domain {domain} has only {labels.pop()} reviews")
         reviews += labelled + kinds.get("unlabeled", []) if labelled else []
     if len({review.domain for review in reviews}) < 2:
         raise InputError(
             f"{path} needs at least two domains, each a folder with positive.review and"
-            f" negative.review, or all.review; found {', '.join(found) or 'none'}"
+            f" negative.review, or all.review, uncompressed; found {', '.join(found) or 'none'}."
+            " The bag-of-words releases (processed_acl, processed_stars) have no running text."
         )
     return reviews
 

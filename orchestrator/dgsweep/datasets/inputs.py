@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+import numpy as np
 import pyarrow as pa
 
 from dgsweep.datasets.dataset import Dataset, build_dataset
@@ -80,6 +81,13 @@ class Inputs:
             )
         identity = digest(fingerprint, WORDS_VERSION, self._vectors_identity)
         return Reading(architecture, identity, (WORD_TOKENS, VECTORS))
+
+    def vector_coverage(self) -> float:
+        """The share of the running words that have a vector."""
+        words = self.table(WORD_TOKENS)["tokens"].chunk(0).values.to_numpy()
+        return float(
+            np.count_nonzero(matrix_of(self.table(VECTORS)), axis=1).astype(bool)[words].mean()
+        )
 
     def table(self, name: str) -> pa.Table:
         if name not in self._tables:

@@ -125,8 +125,8 @@ class Model:
         # The hub's errors share no base class: some are its HTTP library's own.
         except Exception as error:
             raise InputError(
-                f"cannot get the model {self.name!r} ({type(error).__name__}). Check its name on"
-                " huggingface.co and the network, or give the path of a folder that holds it."
+                f"cannot get the model {self.name!r} ({type(error).__name__}). Check the network,"
+                " and its name and revision on huggingface.co, or give a folder that holds it."
             ) from error
         return folder
 
@@ -151,8 +151,6 @@ class Model:
         from dgsweep_trainers.architectures.pretrained import is_text_encoder, load_model, positions
 
         config, tokenizer = self._load("AutoConfig"), self._load("AutoTokenizer")
-        if not is_text_encoder(config):
-            raise InputError(f"{self.name} is a {config.model_type} model, not a text encoder")
         # Without its files, transformers builds a tokenizer of special tokens alone.
         if len(tokenizer) - len(tokenizer.get_added_vocab()) < 10:
             raise InputError(
@@ -163,6 +161,8 @@ class Model:
             model = load_model(self._asked.model_copy(update={"model": str(self.folder)}))
         except Exception as error:
             raise InputError(f"cannot load the weights of {self.name}: {error}") from error
+        if not is_text_encoder(model):
+            raise InputError(f"{self.name} is a {config.model_type} model, not a text encoder")
         rows = model.get_input_embeddings().weight.shape[0]
         if len(tokenizer) > rows:
             raise InputError(
@@ -181,6 +181,7 @@ class Model:
 
     def _tokenise(self, texts: pa.Array, max_tokens: int) -> pa.Table:
         tokenizer, chunks = self._load("AutoTokenizer"), []
+        tokenizer.truncation_side = "right"
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             encoded = tokenizer(
                 texts[start : start + _TEXTS_AT_ONCE].to_pylist(),

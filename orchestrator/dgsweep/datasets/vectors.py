@@ -124,13 +124,16 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
 
 def _entries(file: IO[bytes]) -> Iterator[tuple[int, str, bytes]]:
     """Line number, word and the rest of each line, after any header of count and size."""
-    started = False
+    promised, entries = None, 0
     for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), start=1):
         fields = line.removeprefix(b"\xef\xbb\xbf").split(None, 1)
-        is_header = not started and len(fields) == 2 and all(f.strip().isdigit() for f in fields)
-        if fields and not is_header:
-            started = True
+        if not entries and len(fields) == 2 and all(field.strip().isdigit() for field in fields):
+            promised = int(fields[0])
+        elif fields:
+            entries += 1
             yield number, fields[0].decode(errors="replace"), fields[1] if fields[1:] else b""
+    if promised and entries < promised:
+        raise ValueError(f"it is cut off after {entries:,} of the {promised:,} words in its header")
 
 
 def _size_of(first_entry: bytes) -> int:

@@ -31,6 +31,7 @@ class Progress:
             rich.progress.SpinnerColumn(),
             rich.progress.BarColumn(bar_width=24),
             rich.progress.TextColumn("{task.description}"),
+            rich.progress.TextColumn("· elapsed"),
             rich.progress.TimeElapsedColumn(),
             console=console,
             transient=True,

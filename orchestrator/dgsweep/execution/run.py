@@ -2,7 +2,8 @@
 
 from rich.console import Console
 
-from dgsweep.datasets.inputs import ROWS
+from dgsweep.analysis.study import Study
+from dgsweep.datasets.inputs import ROWS, VECTORS
 from dgsweep.execution.demand import Capacity, Machine
 from dgsweep.execution.machines import cluster_machines
 from dgsweep.execution.progress import Progress
@@ -11,6 +12,9 @@ from dgsweep.execution.stage_data import Shared
 from dgsweep.store.store import Store
 from dgsweep.sweeps.plan import Plan, make_plan
 from dgsweep.sweeps.sweep import Sweep
+from dgsweep.wording import counted
+
+_USUAL_COVERAGE = 0.9
 
 
 def run_sweep(
@@ -19,7 +23,8 @@ def run_sweep(
     console: Console,
     address: str | None = None,
     in_process: bool = False,
-) -> None:
+) -> Study:
+    """Returns this sweep's results, even if another has since been run into the same store."""
     with Progress(console) as progress:
         run = _Run(sweep, store, progress)
         if run.is_complete:
@@ -29,6 +34,7 @@ def run_sweep(
             run.in_this_process()
         else:
             run.on_ray(address)
+    return run.study()
 
 
 class _Run:
@@ -41,8 +47,8 @@ class _Run:
         stages, done = len(self._plan.stages), len(store.finished(self._plan.stages))
         self.is_complete = done == stages
         progress.note(
-            f"{sweep.document.name}: {len(self._plan.manifest.trials):,} trials in {stages:,}"
-            f" stages, {done:,} already done. Data: {sweep.suite.description}."
+            f"{sweep.document.name}: {counted(len(self._plan.manifest.trials), 'trial')} in"
+            f" {counted(stages, 'stage')}, {done:,} already done. Data: {sweep.suite.description}."
         )
 
     def in_this_process(self) -> None:
@@ -69,6 +75,9 @@ class _Run:
         self._store.forget_failures(self._plan.stages)
         return Schedule(self._replan, self._store, device, self._progress)
 
+    def study(self) -> Study:
+        return Study(self._store, self._plan.manifest, self._inputs.dataset.rows)
+
     def _replan(self, store: Store) -> Plan:
         if self._plan.waiting or self._sweep.search.seeds:
             self._plan = make_plan(self._sweep, self._inputs, store)
@@ -78,6 +87,10 @@ class _Run:
     def _shared(self) -> Shared:
         names = {name for stage in self._plan.stages.values() for name in stage.recipe.tables}
         tables = {name: self._inputs.table(name) for name in (ROWS, *names)}
+        if VECTORS in tables and (coverage := self._inputs.vector_coverage()) < _USUAL_COVERAGE:
+            self._progress.note(
+                f"Only {coverage:.0%} of the texts' words have a vector; the rest start at zero."
+            )
         return Shared(self._inputs.dataset.domains, len(self._inputs.dataset.labels), tables)
 
     def _capacity(self, machines: list[Machine], one_at_a_time: bool = False) -> Capacity:

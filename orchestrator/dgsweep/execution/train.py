@@ -9,9 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.numpy
-import safetensors.torch
 import torch
 
 from dgsweep.execution.demand import memory_advice
@@ -25,6 +23,7 @@ from dgsweep.sweeps.stages import Stage
 from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.job import Inheritance, Job, Member, Outcome, Request
 from dgsweep_trainers.runtime import Runtime
+from dgsweep_trainers.sealing import seal, unseal
 from dgsweep_trainers.stack import train_stack
 from dgsweep_trainers.team import ALONE, Team
 
@@ -89,8 +88,7 @@ class StackTrainer:
             if outcome.error or self._team.rank:
                 continue
             if outcome.weights:
-                weights = {name: value.contiguous() for name, value in outcome.weights.items()}
-                self._store.weights.write(stage.key, safetensors.torch.save(weights))
+                self._store.weights.write(stage.key, seal(outcome.weights))
             if stage.key not in stack.recorded:
                 self._write_record(stage, outcome, data, job.runtime, done)
         if checkpoints and checkpoints.exist and not self._team.rank:
@@ -129,11 +127,9 @@ class StackTrainer:
     def _inheritance(self, parent: Stage, data: StageData) -> Inheritance:
         if (saved := self._store.weights.read(parent.key)) is None:
             raise _WeightsGone
-        try:
-            weights = safetensors.torch.load(saved)
-        except safetensors.SafetensorError as error:
+        if (weights := unseal(saved)) is None:
             self._store.weights.discard([parent.key])
-            raise _WeightsGone from error
+            raise _WeightsGone
         return Inheritance(weights, data.train(parent), parent.depth)
 
     def _request(self, stack: Stack, stage: Stage, data: StageData) -> Request:

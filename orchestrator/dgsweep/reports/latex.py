@@ -1,4 +1,4 @@
-"""Reports as LaTeX. Each table is a float that needs only booktabs and graphicx."""
+"""Reports as LaTeX. Each table is a float that needs only array, booktabs and graphicx."""
 
 from collections.abc import Sequence
 
@@ -24,14 +24,16 @@ _ESCAPES = str.maketrans(
 )
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
-\usepackage{lmodern, booktabs, graphicx}
+\usepackage{lmodern, array, booktabs, graphicx}
 \usepackage[a4paper, margin=18mm]{geometry}
 \setlength{\parindent}{0pt}
 \begin{document}"""
 # Shrinks a table only if it is wider than the line.
 _FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-_WIDE = 8
-_ROWS_PER_FLOAT = 45
+_WIDE, _WIDEST = 8, 12
+_LONG_TEXT = 30
+_WRAPPING = r">{\raggedright\arraybackslash}p{0.24\linewidth}"
+_ROWS_PER_FLOAT = 18
 
 
 def latex(report: Report, charts: Sequence[Chart] = ()) -> str:
@@ -51,25 +53,35 @@ def latex(report: Report, charts: Sequence[Chart] = ()) -> str:
 
 
 def _table(table: Table) -> str:
-    starts = range(0, len(table.rows), _ROWS_PER_FLOAT)
-    return "\n\n".join(_float(table, start) for start in starts)
+    """A table too large for a page at a legible size continues in further floats."""
+    words, numbers = list(range(table.text_columns)), range(table.text_columns, len(table.header))
+    across = len(numbers) if len(numbers) <= _WIDEST else _WIDE
+    parts = [
+        (table.rows[top : top + _ROWS_PER_FLOAT], [*words, *numbers[left : left + across]])
+        for left in range(0, len(numbers), across)
+        for top in range(0, len(table.rows), _ROWS_PER_FLOAT)
+    ]
+    return "\n\n".join(_float(table, *part, first=not at) for at, part in enumerate(parts))
 
 
-def _float(table: Table, start: int) -> str:
-    numbers = len(table.header) - table.text_columns
-    rows = table.rows[start : start + _ROWS_PER_FLOAT]
+def _float(table: Table, rows: list[list[Entry | str]], columns: list[int], first: bool) -> str:
+    numbers = len(columns) - table.text_columns
     stacked = numbers >= _WIDE
     ending = r" \\ \addlinespace" if stacked else r" \\"
+    headings = [table.header[at].split(" ", 1) if stacked else [table.header[at]] for at in columns]
+    # Long words wrap, so that they do not shrink the whole table.
+    longest = [max(len(str(row[at])) for row in rows) for at in range(table.text_columns)]
+    sides = "".join(_WRAPPING if length > _LONG_TEXT else "l" for length in longest) + "r" * numbers
     lines = [
         r"\begin{table}[!htbp]",
-        rf"\caption{{{_escaped(table.title)}{' (continued)' * bool(start)}}}",
-        *([] if start else [rf"\label{{tab:{table.key}}}"]),
-        rf"\smallskip\centering{_FIT}",
-        rf"\begin{{tabular}}{{{'l' * table.text_columns}{'r' * numbers}}}",
+        rf"\caption{{{_escaped(table.title)}{' (continued)' * (not first)}}}",
+        *[rf"\label{{tab:{table.key}}}"] * first,
+        rf"\smallskip\centering\small\setlength{{\tabcolsep}}{{{2 if stacked else 4}pt}}{_FIT}",
+        rf"\begin{{tabular}}{{{sides}}}",
         r"\toprule",
-        " & ".join(map(_escaped, table.header)) + r" \\",
+        " & ".join(_stack(list(map(_escaped, parts))) for parts in headings) + r" \\",
         r"\midrule",
-        *(" & ".join(_cell(cell, stacked) for cell in row) + ending for row in rows),
+        *(" & ".join(_cell(row[at], stacked) for at in columns) + ending for row in rows),
         r"\bottomrule",
         r"\end{tabular}}",
         rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {_escaped(' '.join(table.notes))}}}",
@@ -78,16 +90,18 @@ def _float(table: Table, start: int) -> str:
     return "\n".join(lines)
 
 
+def _stack(lines: list[str]) -> str:
+    if len(lines) == 1:
+        return lines[0]
+    return r"\begin{tabular}[t]{@{}r@{}}" + r"\\[-2pt]".join(lines) + r"\end{tabular}"
+
+
 def _cell(cell: Entry | str, stacked: bool) -> str:
     if isinstance(cell, str):
         return _escaped(cell)
     figure = rf"\textbf{{{_escaped(cell.figure)}}}" if cell.bold else _escaped(cell.figure)
     small = [rf"{{\scriptsize {_escaped(part)}}}" for part in (cell.detail, cell.aside) if part]
-    if stacked and small:
-        return (
-            r"\begin{tabular}[t]{@{}r@{}}" + r"\\[-2pt]".join([figure, *small]) + r"\end{tabular}"
-        )
-    return "~".join([figure, *small])
+    return _stack([figure, *small]) if stacked else "~".join([figure, *small])
 
 
 def _figure(chart: Chart) -> str:

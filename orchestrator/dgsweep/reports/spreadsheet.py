@@ -20,14 +20,13 @@ def _inert(value: object) -> object:
 
 def tables_csv(tables: Iterable[Table]) -> str:
     """One line per cell, with the numbers unrounded and apart from the words."""
-    numbers = ("mean", "spread", "count", "bold", "published", "remark")
+    numbers = ("mean", "spread", "count", "bold", "published", "remark", "low", "high")
     lines: list[list[object]] = [["table", "title", "row", "column", "text", *numbers]]
     for table in tables:
         for row in table.rows:
             name = " / ".join(map(str, row[: 2 if table.key == "claims" else 1]))
             for column, cell in zip(table.header[1:], row[1:], strict=True):
-                values = [
-                    getattr(cell, part) if isinstance(cell, Entry) else None for part in numbers
-                ]
+                exact = vars(cell) if isinstance(cell, Entry) else getattr(cell, "exact", {})
+                values = map(exact.get, numbers)
                 lines.append([table.key, table.title, name, column, str(cell), *values])
     return csv_text(lines)

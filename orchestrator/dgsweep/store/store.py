@@ -1,6 +1,7 @@
 """A store, in a local folder or on S3. Every file in it is written whole or not at all."""
 
 import json
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -73,7 +74,7 @@ class Store:
         elif "://" in str(location):
             raise InputError(f"{location}: a store is a local folder or s3://BUCKET/FOLDER")
         else:
-            self.folder = Path(location).expanduser().absolute()
+            self.folder = Path(os.path.expanduser(location)).absolute()
             if files is None and self.folder.exists() and not self.folder.is_dir():
                 raise InputError(f"{location} is a file; a store is a folder")
             self.location, self.files = str(self.folder), files or LocalFiles(self.folder)
@@ -145,7 +146,9 @@ class Store:
         try:
             version = json.loads(marker)["format"]
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{_MARKER} in {self.location} is damaged") from error
+            raise InputError(
+                f"{_MARKER} in {self.location} is damaged; delete it, and `run` writes it again"
+            ) from error
         if version != FORMAT_VERSION:
             raise InputError(
                 f"{self.location} has store format {version}, and this dgsweep reads format"

@@ -11,6 +11,7 @@ from dgsweep.errors import SettingError
 from dgsweep.sweeps.checking import checked
 from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.sweep import Sweep
+from dgsweep.wording import counted
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, Range, TrainSettings
 
 # A setting's part ("architecture", "method" or "train") and name.
@@ -41,12 +42,28 @@ class Pairing:
         return math.prod(len(values) for values in self._grid().values())
 
     def candidates(self) -> list[Candidate]:
-        if self.sweep.search.tries:
-            points = [self._draw(attempt) for attempt in range(self.sweep.search.tries)]
-        else:
-            grid = self._grid()
-            points = [dict(zip(grid, p, strict=True)) for p in itertools.product(*grid.values())]
+        if tries := self.sweep.search.tries:
+            return self._distinct_draws(tries)
+        grid = self._grid()
+        points = (dict(zip(grid, p, strict=True)) for p in itertools.product(*grid.values()))
         return list({c.settings: c for c in map(self._candidate, points)}.values())
+
+    def _distinct_draws(self, tries: int) -> list[Candidate]:
+        found: dict[str, Candidate] = {}
+        repeats = 0
+        for attempt in itertools.count():
+            candidate = self._candidate(self._draw(attempt))
+            repeats = repeats + 1 if candidate.settings in found else 0
+            found[candidate.settings] = candidate
+            if len(found) == tries or repeats > 200:
+                break
+        if len(found) < tries:
+            raise SettingError(
+                ("search",),
+                f"{self.method.label} has {counted(len(found), 'distinct setting')} to try, and"
+                f" every method must get {tries}; give train.lr a range: {{low: A, high: B}}",
+            )
+        return list(found.values())
 
     def train_defaults(self) -> dict[str, Any]:
         defaults = {**self.architecture.kind.train_defaults, **self.method.kind.train_defaults}
@@ -72,7 +89,7 @@ class Pairing:
         return grid
 
     def _draw(self, attempt: int) -> dict[Axis, Any]:
-        """Try 0 keeps the defaults. Every method draws the same training settings in a try."""
+        """Try 0 draws only what was given. In each try, all methods draw the same training."""
         space: dict[Axis, tuple[Any, ...] | Range] = {}
         if attempt:
             lr = TrainSettings(**self.train_defaults()).lr

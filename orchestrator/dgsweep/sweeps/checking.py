@@ -46,6 +46,8 @@ def checked(model: type[Model], values: Mapping[str, Any], place: Place) -> Mode
         annotation = model.model_fields[key].annotation
         if get_origin(annotation) is Literal:
             values[key] = choose("value", value, get_args(annotation), (*place, key))
+        elif type(None) in get_args(annotation) and str(value).lower() == "none":
+            values[key] = None
         elif isinstance(value, bool) and annotation is not bool:
             raise SettingError((*place, key), "is not a yes-or-no setting")
     try:

@@ -1,6 +1,8 @@
 """A sweep file or preset as plain values, with --set applied and each value's place known."""
 
-from collections.abc import Iterator, Sequence
+import copy
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -30,7 +32,7 @@ class Document:
 
     def resolve_path(self, place: Place, text: str) -> str:
         folder = Path() if self._override_of(place) else self.folder
-        return str((folder / Path(text).expanduser()).absolute())
+        return str((folder / os.path.expanduser(text)).absolute())
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -40,12 +42,14 @@ class Document:
         except SettingError as error:
             raise InputError(f"{self._describe(error.path)}: {error}") from error
 
-    def override(self, assignment: str) -> None:
+    def override(self, assignment: str, defaults: Mapping[str, Any]) -> None:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: expected KEY=VALUE, such as train.epochs=3")
         value, _ = _parse(text, f"--set {key}")
         *parents, last = (part.strip().lower() for part in key.split("."))
+        if parents and isinstance(defaults.get(parents[0]), list):
+            self.values.setdefault(parents[0], copy.deepcopy(defaults[parents[0]]))
         holder: Any = self.values
         place: list[str | int] = []
         for part in parents:
@@ -77,8 +81,8 @@ def preset_names() -> list[str]:
     return sorted(Path(entry.name).stem for entry in _PRESETS.iterdir())
 
 
-def read_document(source: str, overrides: Sequence[str] = ()) -> Document:
-    path = Path(source).expanduser()
+def read_document(source: str, overrides: Sequence[str], defaults: Mapping[str, Any]) -> Document:
+    path = Path(os.path.expanduser(source))
     if path.is_file():
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{source} is over {MAX_BYTES:,} bytes, too large for a sweep file")
@@ -93,7 +97,7 @@ def read_document(source: str, overrides: Sequence[str] = ()) -> Document:
     if not isinstance(document.values, dict):
         raise InputError(f"{document.origin}: expected keys and values, such as `data: demo`")
     for assignment in overrides:
-        document.override(assignment)
+        document.override(assignment, defaults)
     return document
 
 
@@ -126,6 +130,9 @@ def _parse(text: str | bytes, origin: str) -> tuple[Any, dict[Place, int]]:
         if isinstance(node, yaml.SequenceNode):
             return [build(item, (*place, index)) for index, item in enumerate(node.value)]
         if not isinstance(node, yaml.MappingNode):
+            if node.tag.endswith(":int") and node.value.isdecimal():
+                # YAML 1.1 would read 010 as eight.
+                return int(node.value)
             plain = node.tag.rpartition(":")[2] in ("int", "float", "bool", "null")
             return loader.construct_object(node) if plain else node.value
         own = [str(key.value).strip().lower() for key, _ in node.value]
@@ -147,6 +154,6 @@ def _parse(text: str | bytes, origin: str) -> tuple[Any, dict[Place, int]]:
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{origin}{line}: not valid YAML: {error.problem}") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{origin}: not valid YAML in UTF-8 or UTF-16: {reason}") from error

@@ -45,8 +45,15 @@ class Orderings:
                 found[tuple(sorted(sources, key=lambda _: draws.random()))] = None
         return list(found | dict.fromkeys(self._listed_for(sources)))
 
+    def only_domains(self, domains: Ordering) -> Ordering | None:
+        """If all orderings are listed, and of the same domains: those."""
+        used = {frozenset(ordering) for ordering in self.listed}
+        if self.every or self.sample or self.ranked or len(used) != 1:
+            return None
+        return tuple(name for name in domains if name in self.listed[0])
+
     def _listed_for(self, sources: Ordering) -> list[Ordering]:
-        return [ordering for ordering in self.listed if set(ordering) <= set(sources)]
+        return [ordering for ordering in self.listed if set(ordering) == set(sources)]
 
 
 def read_orderings(value: Any, domains: Sequence[str]) -> Orderings:

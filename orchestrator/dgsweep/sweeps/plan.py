@@ -31,6 +31,8 @@ class Plan:
     stages: dict[str, Stage]
     # How many stages there would be if no trial shared any, those of waiting trials apart.
     unshared_stages: int
+    # The stages that are in the plan from the start, whatever the results.
+    certain: frozenset[str]
 
     @property
     def waiting(self) -> list[Trial]:
@@ -43,7 +45,7 @@ def make_plan(sweep: Sweep, inputs: Inputs, store: Store) -> Plan:
         planner = _Planner(sweep, inputs, store)
         trials = [trial for pair in pairs for trial in planner.trials(pair)]
     manifest = replace(planner.manifest, trials=trials)
-    return Plan(manifest, planner.tree.stages, planner.unshared_stages)
+    return Plan(manifest, planner.tree.stages, planner.unshared_stages, frozenset(planner.certain))
 
 
 class _Planner:
@@ -51,6 +53,7 @@ class _Planner:
         self._sweep, self._inputs, self._store = sweep, inputs, store
         self.tree = StageTree(inputs)
         self.unshared_stages = 0
+        self.certain: set[str] = set()
         self._fixed_orderings = cache(sweep.orderings.fixed)
         self._recipes = cache(self._make_recipes)
         self.manifest = empty_manifest(sweep, inputs)
@@ -60,6 +63,8 @@ class _Planner:
         if any(candidate.train.batch_size < kind.min_batch_size for candidate in candidates):
             message = f"{kind.name} needs a train.batch_size of at least {kind.min_batch_size}"
             raise SettingError(pair.method.place, message)
+        if kind.access == "unlabelled":
+            self._check_rows_to_score(pair)
         for target, sources in self._sweep.targets.items():
             for ordering, rule in self._orderings(kind.course, sources):
                 cell = Trial(
@@ -76,6 +81,18 @@ class _Planner:
                     stages=(),
                 )
                 yield from self._cell_trials(cell, candidates)
+
+    def _check_rows_to_score(self, pair: Pairing) -> None:
+        sweep = self._sweep
+        if "oracle" not in sweep.select or sweep.split.test or not self._study:
+            return
+        if lacking := [t for t in sweep.targets if not self._study.scorer.has_unlabelled(t)]:
+            raise SettingError(
+                pair.method.place,
+                f"{pair.method.label} would read the training rows of {lacking[0]}, which has no"
+                " unlabelled text, and the oracle its validation rows, leaving none to score;"
+                " set `split.test` above 0",
+            )
 
     def _orderings(self, course: str, sources: Ordering) -> list[tuple[Ordering, str]]:
         if course == "pooled":
@@ -95,6 +112,8 @@ class _Planner:
             for candidate in candidates
             for seed in sweep.tuning_seeds
         ]
+        if not cell.ordering_rule:
+            self.certain.update(key for t in tuning for key in (*t.stages, *t.left_out_stages))
         later_seeds = sweep.seeds[len(sweep.tuning_seeds) :]
         if not later_seeds:
             return tuning
@@ -133,6 +152,8 @@ class _Planner:
             return trial._replace(ordering=trial.sources)
         plain = [self.tree.recipe(candidate.architecture, Init(), candidate.train, "none")]
         singles = {name: self.tree.chain(plain, [(name,)], trial.seed)[0] for name in trial.sources}
+        if trial.seed in self._sweep.tuning_seeds:
+            self.certain.update(singles.values())
         if not self._study or not all(map(self._study.has_record, singles.values())):
             return trial._replace(stages=tuple(singles.values()), waiting=True)
         hardest_first = rank_sources(self._study, singles)

@@ -73,8 +73,11 @@ def _groups(plan: Plan, device: str) -> Iterator[list[Stage]]:
         code = recipe.method.implementation
         shape = (recipe.architecture, recipe.train, code, stage.domains, stage.depth, seed)
         can_stack = recipe.method.stackable and recipe.train.schedule == "constant"
+        # When a stage that waits for results joins the plan depends on where a run was stopped.
+        can_stack &= stage.key in plan.certain or device != "cpu"
         groups.setdefault(shape if can_stack else stage.key, []).append(stage)
     for group in groups.values():
+        group.sort(key=lambda stage: (stage.parent.key if stage.parent else "", stage.key))
         limit = group[0].recipe.architecture.stack_limit[device]
         for start in range(0, len(group), limit):
             yield group[start : start + limit]

@@ -98,7 +98,7 @@ class Sweep:
 
 def load_sweep(source: str, overrides: Sequence[str] = ()) -> Sweep:
     """Reads a sweep file or preset, and applies `KEY=VALUE` overrides."""
-    document = read_document(source, overrides)
+    document = read_document(source, overrides, _DEFAULTS)
     with document.locating_errors():
         return _read(document)
 
@@ -110,7 +110,9 @@ def _read(document: Document) -> Sweep:
     orderings = read_orderings(values["orderings"], suite.domain_names())
     rules = enumerate(as_list(values["select"], ("select",)))
     valid_rules = ("source", "leave-one-out", "oracle")
-    vectors = str(values["vectors"] or suite.default_vectors)
+    vectors = suite.default_vectors if values["vectors"] is None else values["vectors"]
+    if not isinstance(vectors, str):
+        raise SettingError(("vectors",), f"expected one name or file, got {vectors!r}")
 
     def section(model: Any, key: str) -> Any:
         return checked(model, as_mapping(values[key], (key,)), (key,))
@@ -149,6 +151,10 @@ def _suite(value: Any, document: Document) -> Suite:
     name, settings = name_and_settings(
         {"name": "reviews"} | value if isinstance(value, dict) else value, ("data",)
     )
+    if Path(str(name)).suffix:
+        raise SettingError(
+            ("data",), f"{name} is no suite; a folder of .review files goes in `path`"
+        )
     if isinstance(settings.get("path"), str):
         settings["path"] = document.resolve_path(("data", "path"), settings["path"])
     return checked(SUITES[choose("suite", name, SUITES, ("data",))], settings, ("data",))
@@ -178,6 +184,8 @@ def _targets(
         return tuple(name for name in domains if name in chosen)
 
     pool = named("sources") or (suite.default_sources() if values["sources"] is None else None)
+    # Pooled methods must train on the domains that the orderings have, to be compared with them.
+    pool = pool or orderings.only_domains(domains)
     others = tuple(name for name in domains if name not in (pool or ()))
     targets = {
         target: tuple(name for name in pool or domains if name != target)
@@ -191,7 +199,7 @@ def _targets(
             if named("targets") or not targets:
                 raise SettingError(
                     ("orderings",),
-                    f"no ordering suits the target {target!r}: one must hold only its sources"
+                    f"no ordering suits the target {target!r}: one must hold just its sources"
                     f" ({', '.join(sources)})",
                 )
     return targets

@@ -1,12 +1,12 @@
 """Any Hugging Face text encoder."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from dgsweep_trainers.architectures import settings
 from dgsweep_trainers.architectures.backbone import Backbone
@@ -32,8 +32,6 @@ class Encoder(Backbone):
         self.model = load_model(job.architecture).to(job.runtime.device, job.runtime.dtype)
         self.width = self.model.config.hidden_size
         self._packed = PackedEncoder.of(self.model, job.architecture, job.runtime)
-        if job.architecture.activation_checkpointing and not self._packed:
-            _checkpoint_layers(self.model)
 
     def prepare(self, texts: Texts) -> Texts:
         return texts
@@ -55,7 +53,11 @@ class Encoder(Backbone):
     def _in_pieces(self, texts: Texts) -> Tensor:
         """`texts` come longest first, so the pieces keep their order."""
         pieces = texts.by_length(_PIECE_TOKENS.get(self._runtime.device.type, 1024))
-        return torch.cat([self._stock_pass(texts[rows]) for rows in pieces])
+        encode: Callable[[Texts], Tensor] = self._stock_pass
+        if self._settings.activation_checkpointing and torch.is_grad_enabled():
+            # One piece's activations at a time, which works for any model.
+            encode = partial(checkpoint, encode, use_reentrant=False)
+        return torch.cat([encode(texts[rows]) for rows in pieces])
 
     def _stock_pass(self, texts: Texts) -> Tensor:
         runtime, tokens = self._runtime, texts.padded().astype(np.int64)
@@ -69,11 +71,3 @@ class Encoder(Backbone):
         if self._settings.pooling != "mean":
             return states[:, 0]
         return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-
-
-def _checkpoint_layers(model: nn.Module) -> None:
-    layers = [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)]
-    if not layers:
-        raise ValueError(f"{type(model).__name__} does not support activation_checkpointing")
-    for layer in layers:
-        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)

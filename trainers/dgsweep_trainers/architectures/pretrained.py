@@ -8,16 +8,18 @@ import transformers
 from dgsweep_trainers.architectures.settings import Encoder
 
 
-def is_text_encoder(config: Any) -> bool:
-    """A decoder's first token sees nothing of the text, so it would train to chance."""
-    if getattr(config, "is_decoder", False):
+def is_text_encoder(model: Any) -> bool:
+    """Whether it gives a state per token, and the first depends on the last.
+
+    A decoder's first token sees nothing of the text, so it would train to chance.
+    """
+    tokens = torch.tensor([[5, 6, 7], [5, 6, 8]])
+    try:
+        with torch.no_grad():
+            states = model.eval()(input_ids=tokens, attention_mask=torch.ones_like(tokens))[0]
+    except (TypeError, ValueError, AttributeError):
         return False
-    is_remote = not type(config).__module__.startswith("transformers.")
-    is_masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
-    whole_encoder = is_masked and not config.is_encoder_decoder
-    return (
-        is_remote or whole_encoder or type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
-    )
+    return states.dim() == 3 and not torch.allclose(states[0, 0], states[1, 0], atol=1e-6)
 
 
 def positions(model: Any) -> int | None:
@@ -26,7 +28,9 @@ def positions(model: Any) -> int | None:
     # RoBERTa numbers its positions from after the padding index.
     padding = getattr(table, "padding_idx", None)
     limit = getattr(model.config, "max_position_embeddings", None)
-    return limit - padding - 1 if limit and padding is not None else limit
+    if not limit or limit < 0:
+        return None
+    return limit if padding is None else limit - padding - 1
 
 
 def load_model(chosen: Encoder) -> Any:
@@ -38,8 +42,11 @@ def load_model(chosen: Encoder) -> Any:
         "trust_remote_code": chosen.trust_remote_code,
     }
     config = transformers.AutoConfig.from_pretrained(chosen.model, **source)
-    for key, value in config.to_dict().items():
-        if "dropout" in key and isinstance(value, float | int):
+    rates = {key: value for key, value in config.to_dict().items() if "dropout" in key}
+    if chosen.attention_dropout is not None and not any("attention" in key for key in rates):
+        raise ValueError("it has no attention dropout of its own; set `dropout` instead")
+    for key, value in rates.items():
+        if isinstance(value, float | int):
             asked = chosen.attention_dropout if "attention" in key else None
             if (rate := chosen.dropout if asked is None else asked) is not None:
                 setattr(config, key, rate)
@@ -57,4 +64,8 @@ def load_model(chosen: Encoder) -> Any:
     )
     if missing := [key for key in report["missing_keys"] if "pooler" not in key]:
         raise ValueError(f"{chosen.model} has no weights for {sorted(missing)[0]}")
+    # Such as relative positions, which transformers 5 drops without a word.
+    unused = [key for key in report["unexpected_keys"] if ".attention." in key]
+    if unused := [key for key in unused if "encoder." in key and "decoder" not in key]:
+        raise ValueError(f"this version of transformers would ignore {sorted(unused)[0]}")
     return model

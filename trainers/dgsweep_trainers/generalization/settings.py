@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dgsweep_trainers.settings import Access, MethodSettings, Range, Space
 
@@ -33,10 +33,18 @@ class Causal(ERM):
     without: Literal["nothing", "invariant", "specific", "both"] = "nothing"
     square: Literal["batch", "example"] = "batch"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_invariant_weights(cls, values: dict[str, Any]) -> dict[str, Any]:
+        is_dropped = values.get("without") in ("invariant", "both")
+        return values | {"alpha": 0, "beta": 0} if is_dropped else values
+
     def at_stage(self, position: int) -> MethodSettings:
         if self.without == "both":
             return ERM()
-        return Causal(alpha=0, beta=0) if self.without == "invariant" else self
+        return (
+            self.model_copy(update={"without": "nothing"}) if self.without == "invariant" else self
+        )
 
 
 class DANN(ERM):

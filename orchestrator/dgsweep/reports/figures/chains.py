@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from dgsweep.analysis import dynamics
+from dgsweep.analysis.grid import ordering_names
 from dgsweep.analysis.report import Report
 from dgsweep.reports.figures.chart import COLOURS, Chart, add_legend, look_of, panels
 
@@ -117,9 +118,12 @@ def ordering_heat_maps(report: Report) -> Iterator[Chart]:
                     in_layout=False,
                 )
         figure.colorbar(image, ax=grid, label="points from the panel's mean", aspect=30)
-        caption = " ".join(
-            [each.basis.describe(), *next(iter(tables.values())).notes[-1:] * (longest <= 5)]
+        orderings_run = (
+            report.evidence.by_ordering(each.sequential[0], target) if each.sequential else {}
         )
+        key = ordering_names(report.manifest.domains, orderings_run)[1]
+        key = "The tables spell out the orderings." if "#" in key else key
+        caption = f"{each.basis.describe()} {key}"
         yield Chart(
             f"orderings-{number}", "orderings", f"{each.architecture}: orderings", caption, figure
         )

@@ -28,6 +28,8 @@ _STYLE: Any = {
     "legend.frameon": False,
     # Users' names stay text, dollar signs and all.
     "text.parse_math": False,
+    # The browser sets an SVG's text, in any script that it has a font for.
+    "svg.fonttype": "none",
     "svg.hashsalt": "dgsweep",
     "pdf.fonttype": 42,
 }

@@ -12,6 +12,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from dgsweep.analysis.basis import Basis
 from dgsweep.analysis.comparisons import against_baselines
 from dgsweep.analysis.dynamics import training_seconds
+from dgsweep.analysis.grid import clipped
 from dgsweep.analysis.report import Report
 from dgsweep.analysis.statistics import Estimate
 from dgsweep.reports.figures.chart import COLOURS, MARKERS, Chart, add_legend, look_of, panels
@@ -37,9 +38,9 @@ def method_comparison(report: Report) -> Iterator[Chart]:
     figure, (left, right) = panels(2, height=0.9 + 0.23 * len(arms), sharey=True)
     for place, arm in enumerate(arms):
         colour = COLOURS[evidence.architectures.index(arm.architecture) % len(COLOURS)]
-        _interval(left, scores[arm], place, colour, filled=True)
+        _interval(left, scores[arm], place, colour, filled=True, signed=False)
         if gap := gaps.get(arm):
-            _interval(right, gap.gap, place, colour, gap.is_real)
+            _interval(right, gap.gap, place, colour, gap.is_real, signed=True)
             spot: dict[str, Any] = {
                 "xy": (1.01, place),
                 "xycoords": ("axes fraction", "data"),
@@ -77,7 +78,8 @@ def by_domain(report: Report) -> Iterator[Chart]:
         for index, arm in enumerate(arms):
             found = list(filter(None, (each.basis.estimate([arm.samples[t]]) for t in targets)))
             places = np.arange(len(targets)) + 0.16 * (index - (len(arms) - 1) / 2)
-            margins = [0 if estimate.variance is None else estimate.margin for estimate in found]
+            ends = [clipped(e, signed=False) if e.parts else (e.value, e.value) for e in found]
+            margins = np.abs(np.transpose(ends) - [estimate.value for estimate in found])
             colour = look_of(report.evidence, arm)["color"]
             look: dict[str, Any] = {
                 "fmt": MARKERS[index],
@@ -91,7 +93,7 @@ def by_domain(report: Report) -> Iterator[Chart]:
         axes.set(ylabel=f"{each.basis.metric} (%)", xlim=(-0.5, len(targets) - 0.5))
         axes.grid(axis="y")
         add_legend(figure, legend)
-        caption = f"{each.basis.describe()} The leading methods. Bars are 95% intervals."
+        caption = f"{each.basis.describe()} The leading methods. Any bars are 95% intervals."
         yield Chart(
             f"domains-{number}",
             "scores",
@@ -140,8 +142,10 @@ def against_time(report: Report) -> Iterator[Chart]:
     yield Chart("time", "details", "Score against training time", caption, figure)
 
 
-def _interval(axes: Axes, estimate: Estimate, place: int, colour: str, filled: bool) -> None:
+def _interval(
+    axes: Axes, estimate: Estimate, place: int, colour: str, filled: bool, signed: bool
+) -> None:
     if estimate.variance is not None:
-        axes.hlines(place, *estimate.interval, color=colour, linewidth=1.4)
+        axes.hlines(place, *clipped(estimate, signed), color=colour, linewidth=1.4)
     face = colour if filled else "white"
     axes.plot(estimate.value, place, "o", color=colour, markerfacecolor=face, markersize=5)

@@ -8,7 +8,6 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from dgsweep.analysis.basis import Basis
-from dgsweep.analysis.evidence import Arm
 from dgsweep.analysis.report import Report
 from dgsweep.analysis.results import trial_row
 from dgsweep.analysis.table import Table
@@ -69,11 +68,12 @@ def planned_runs(
 def _cell(report: Report, cell: Cell) -> Content:
     evidence = report.evidence
     sample, first = evidence.sample(cell), evidence.study.cells[cell][0]
-    arm = Arm(cell.architecture, cell.label, first.method, first.access, {cell.target: sample})
+    # The same rows as in the report, where all the architecture's methods are compared.
+    peers = [trials[0] for other, trials in evidence.study.cells.items() if other[:2] == cell[:2]]
     summary: dict[str, Any] = {status: sample.gaps[status] for status in ("failed", "pending")}
     for metric in ("accuracy", "macro-f1"):
         entry, name = (
-            Basis(evidence, [arm], metric=metric).entry([sample]),
+            Basis(evidence, peers, metric=metric).entry([sample]),
             metric.replace("-", "_"),
         )
         summary |= {name: entry.mean, f"{name}_sd": entry.spread, "seeds": entry.count}
