@@ -2,7 +2,7 @@
 
 import click
 
-from dgsweep.cli import reading, sweeping
+from dgsweep.cli import launching, reading, sweeping
 from dgsweep.cli.base import Commands
 
 
@@ -19,4 +19,6 @@ def main() -> None:
 for command in (sweeping.run, sweeping.plan, sweeping.data):
     main.add_command(command)
 for command in (reading.status, reading.results, reading.report, reading.publish):
+    main.add_command(command)
+for command in (launching.init, launching.launch, launching.attach, launching.down):
     main.add_command(command)

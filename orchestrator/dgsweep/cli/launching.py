@@ -1,0 +1,115 @@
+"""Commands that set up, start and end clusters."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dgsweep.errors import InputError
+
+if TYPE_CHECKING:
+    from dgsweep.launch.site import Site
+
+_DEFAULT_SWEEP = "papers"
+_to_option = click.option(
+    "--to",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the report.  [default: runs/SWEEP/report]",
+)
+
+
+def _site(cluster: str, **settings: Any) -> "Site":
+    from dgsweep.launch.cluster_file import read_cluster_file
+    from dgsweep.launch.lifecycle import open_site
+
+    return open_site(read_cluster_file(cluster).overriding(**settings))
+
+
+@click.command()
+def init() -> None:
+    """Write a sweep file and the cluster files here, keeping any that exist."""
+    from dgsweep.launch.templates import write_templates
+
+    for path, written in write_templates(Path()):
+        click.echo(f"Wrote {path}" if written else f"Kept {path}, which exists")
+
+
+@click.command()
+@click.argument("cluster")
+@click.argument("source", metavar="[SWEEP]", required=False)
+@click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="As for `run`.")
+@click.option(
+    "--out",
+    metavar="DIR|s3://...",
+    help="The store.  [default: a private bucket on AWS, otherwise runs/SWEEP]",
+)
+@_to_option
+@click.option("--yes", "-y", is_flag=True, help="Start without asking.")
+@click.option("--dry-run", is_flag=True, help="Show the plan, and contact nothing.")
+@click.option("--detach", is_flag=True, help="Return once the job has started.")
+@click.option("--keep", is_flag=True, help="Leave the cluster up, until its time limit.")
+@click.option("--max-hours", type=float, help="The time limit.  [default: from CLUSTER]")
+@click.option(
+    "--ssh-from",
+    metavar="RANGE",
+    multiple=True,
+    help="On AWS, the addresses that may use SSH.  [default: this computer's]",
+)
+def launch(
+    cluster: str,
+    source: str | None,
+    overrides: tuple[str, ...],
+    out: str | None,
+    to: Path | None,
+    yes: bool,
+    dry_run: bool,
+    detach: bool,
+    keep: bool,
+    max_hours: float | None,
+    ssh_from: tuple[str, ...],
+) -> None:
+    """Run a sweep on a cluster, fetch its report and take the cluster down.
+
+    CLUSTER is a Ray cluster file, such as the cluster/aws.yaml that `init` writes. SWEEP is
+    `papers` unless given. Ctrl-C takes the cluster down too.
+    """
+    from dgsweep.launch.lifecycle import Launch
+    from dgsweep.sweeps.document import preset_names
+    from dgsweep.sweeps.sweep import load_sweep
+
+    site = _site(cluster, max_hours=max_hours, ssh_from=ssh_from)
+    if source is None and _DEFAULT_SWEEP not in preset_names():
+        raise InputError(
+            f"this version lacks the default sweep, the preset {_DEFAULT_SWEEP}. Name a sweep file"
+            f" or one of the presets: {', '.join(preset_names())}"
+        )
+    sweep = load_sweep(source or _DEFAULT_SWEEP, overrides)
+    planned = Launch(site, sweep, out, to, keep, click.echo)
+    if not dry_run:
+        planned.check()
+    click.echo(planned.describe())
+    if dry_run:
+        click.echo("This was a dry run: nothing was contacted or started.")
+        return
+    if not yes:
+        click.confirm("Launch?", abort=True)
+    click.get_current_context().exit(planned.run(detach))
+
+
+@click.command()
+@click.argument("cluster")
+@_to_option
+def attach(cluster: str, to: Path | None) -> None:
+    """Follow a cluster's job to its end and fetch its report. Ctrl-C leaves the job running."""
+    from dgsweep.launch import lifecycle
+
+    click.get_current_context().exit(lifecycle.attach(_site(cluster), to, click.echo))
+
+
+@click.command()
+@click.argument("cluster")
+def down(cluster: str) -> None:
+    """End a cluster and its job, and list anything that is left. Results are kept."""
+    from dgsweep.launch import lifecycle
+
+    lifecycle.down(_site(cluster), click.echo)

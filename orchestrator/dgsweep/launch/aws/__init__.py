@@ -1,0 +1,1 @@
+"""Clusters on EC2. No other package imports boto3."""

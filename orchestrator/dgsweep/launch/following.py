@@ -1,0 +1,76 @@
+"""Shows a job's progress until it is over, and collects what it left."""
+
+import io
+import time
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+from dgsweep.errors import DgsweepError
+from dgsweep.launch.messages import LOG, REPORT, Status
+from dgsweep.launch.site import Site
+
+POLL_SECONDS = 2.0
+# Counted in polls and not by the clock, which runs on while a laptop sleeps.
+_QUIET_POLLS_BEFORE_A_CHECK = 5
+_QUIET_POLLS_BEFORE_GIVING_UP = 300
+
+
+class Follower:
+    def __init__(self, site: Site, say: Callable[[str], None]) -> None:
+        self._site, self._say = site, say
+        self._seen: Status | None = None
+        self._shown = self._quiet_polls = 0
+
+    def follow(self) -> Status:
+        """A lost connection is waited out, because the job goes on without this computer."""
+        connected = True
+        while True:
+            try:
+                status, connected = self._poll(), True
+                if status.exit_status is not None:
+                    return status
+            except OSError as error:
+                if connected:
+                    self._say(f"No contact with the cluster; still trying. {error}")
+                connected = False
+            time.sleep(POLL_SECONDS)
+
+    def collect(self, status: Status, to: Path | None = None) -> None:
+        if status.ending:
+            self._say(status.ending)
+        self._site.fetch_store(status.job)
+        if status.has_report and (archive := self._site.read_mail(REPORT)):
+            to = to or Path(status.job.report_to)
+            zipfile.ZipFile(io.BytesIO(archive)).extractall(to)
+            self._say(f"The report is in {to}.")
+        self._say(f"The results are in {status.job.store_to or status.job.store}.")
+
+    def _poll(self) -> Status:
+        # Asked first, because a job that ends posts its status before its cluster goes.
+        gone = self._quiet_polls >= _QUIET_POLLS_BEFORE_A_CHECK and not self._site.is_up()
+        status = self._site.status()
+        if status is None:
+            raise DgsweepError(f"the cluster {self._site.cluster.name} has no job on record")
+        self._show(status)
+        self._quiet_polls = self._quiet_polls + 1 if status == self._seen else 0
+        self._seen = status
+        if status.exit_status is None and (
+            gone or self._quiet_polls >= _QUIET_POLLS_BEFORE_GIVING_UP
+        ):
+            raise DgsweepError(
+                f"the head {'has gone' if gone else 'has stopped answering'} before the end of"
+                " the job. What is finished is kept, and the same launch carries on from there."
+            )
+        return status
+
+    def _show(self, status: Status) -> None:
+        if status.machines and status.machines != (self._seen and self._seen.machines):
+            self._say(f"Machines: {status.machines}")
+        if status.log_length > self._shown:
+            text = (self._site.read_mail(LOG) or b"").decode(errors="replace")
+            # A line that is still being written waits for its end.
+            end = len(text) if status.exit_status is not None else text.rfind("\n") + 1
+            for line in text[self._shown : end].splitlines():
+                self._say(line)
+            self._shown = max(self._shown, end)

@@ -1,0 +1,191 @@
+"""`launch`, `attach` and `down`."""
+
+import contextlib
+import shlex
+import shutil
+import signal
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from dgsweep.errors import DgsweepError, InputError
+from dgsweep.launch.cargo import Cargo
+from dgsweep.launch.cluster_file import ClusterFile
+from dgsweep.launch.following import Follower
+from dgsweep.launch.lab import Lab
+from dgsweep.launch.messages import JOB_FILE, Job
+from dgsweep.launch.nodes import JOB
+from dgsweep.launch.ray_up import ray_up, with_cargo
+from dgsweep.launch.site import Site
+from dgsweep.store.store import Store
+from dgsweep.sweeps.outlook import outlook
+from dgsweep.sweeps.sweep import Sweep
+
+Say = Callable[[str], None]
+
+
+def open_site(cluster: ClusterFile) -> Site:
+    if cluster.provider["type"] == "local":
+        return Lab(cluster)
+    try:
+        from dgsweep.launch.aws.site import Aws
+    except ModuleNotFoundError as error:
+        raise InputError(f"AWS needs {error.name}: pip install 'dgsweep[aws]'") from error
+    return Aws(cluster)
+
+
+class Launch:
+    def __init__(
+        self, site: Site, sweep: Sweep, out: str | None, to: Path | None, keep: bool, say: Say
+    ) -> None:
+        self._site, self._sweep, self._keep, self._say = site, sweep, keep, say
+        self._settings = site.cluster.settings
+        # Before anything is contacted, so that a fault in the sweep is the first thing reported.
+        with tempfile.TemporaryDirectory() as empty:
+            self._outlook = outlook(sweep, Store(empty))
+        self._cargo = Cargo(sweep)
+        site.choose_store(sweep.document.name, out)
+        beside = out if out and "://" not in out else Path("runs", sweep.document.name)
+        self._report_to = Path(to or Path(beside, "report")).expanduser().absolute()
+        self._checked = False
+
+    def check(self) -> None:
+        for program in ("ssh", "rsync"):
+            if not shutil.which(program):
+                raise InputError(f"a launch needs {program}, which is not on the PATH")
+        nearest = next(p for p in (self._report_to, *self._report_to.parents) if p.exists())
+        if not nearest.is_dir():
+            raise InputError(f"the report cannot go to {self._report_to}: {nearest} is a file")
+        store = self._site.check()
+        if self._site.is_up():
+            status = self._site.status()
+            if status is None or status.exit_status is None or not status.job.keep:
+                raise InputError(
+                    f"the cluster {self._site.cluster.name} is in use. {_next_steps(self._site)}"
+                    " For a second cluster, change cluster_name."
+                )
+        if store and Store(store).exists():
+            self._outlook = outlook(self._sweep, Store(store))
+        self._checked = True
+
+    def describe(self) -> str:
+        plan, hours = self._outlook, self._settings.max_hours
+        done = f", {plan.stages_done:,} done" if self._checked and plan.data_at_hand else ""
+        more = " and more that depend on their results" if plan.trials_waiting else ""
+        ending = "then" if self._keep else "then, or when the job does"
+        facts = {
+            "Sweep": f"{plan.sweep}: {plan.trials:,} trials in {plan.stages:,} stages{more}{done}",
+            "Data": plan.data,
+            "Sent": self._cargo.describe(),
+            **self._site.describe(hours),
+            "Report": str(self._report_to),
+            "Time limit": f"{hours:g} hours; the cluster ends itself {ending}",
+        }
+        return "\n".join(
+            f"{name:<11} " + value.replace("\n", "\n" + " " * 12) for name, value in facts.items()
+        )
+
+    def run(self, detach: bool) -> int:
+        """Gives the job's exit status."""
+        deadline = time.time() + 3600 * self._settings.max_hours
+        leave_up, follower = self._keep, Follower(self._site, self._say)
+        try:
+            with _handling(signal.default_int_handler, signal.SIGTERM):
+                # Once the head has the job, a closed terminal is no reason to end it.
+                with _handling(signal.default_int_handler, signal.SIGHUP):
+                    self._start(deadline)
+                if detach:
+                    leave_up = True
+                    return 0
+                status = follower.follow()
+                follower.collect(status)
+        finally:
+            if leave_up:
+                _say_it_is_up(self._site, deadline, self._say)
+            else:
+                down(self._site, self._say)
+        return status.exit_status or 0
+
+    def _start(self, deadline: float) -> None:
+        site, log = self._site, self._site.notes / "ray-up.log"
+        site.notes.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=site.notes) as scratch:
+            packed = Path(scratch)
+            self._cargo.pack(packed)
+            config = site.prepare(with_cargo(site.cluster.config, site.nodes, packed), deadline)
+            self._say(f"Starting the head, which can take minutes. Ray's output is in {log}.")
+            ray_up(config, packed, log, self._settings.wait_minutes, deadline, self._say)
+            job = Job(
+                cluster=site.cluster.name,
+                sweep=self._cargo.sweep_file,
+                report_to=str(self._report_to),
+                deadline=deadline,
+                wait_minutes=self._settings.wait_minutes,
+                keep=self._keep,
+                **site.job_fields(),
+            )
+            (packed / JOB / JOB_FILE).write_text(job.model_dump_json())
+            self._say("Sending the sweep.")
+            site.head().send(packed / JOB, f"{site.nodes.home}/{JOB}", "--delete")
+        site.send_store(job)
+        site.head().run(site.nodes.start_supervisor(), login_shell=True)
+
+
+def attach(site: Site, to: Path | None, say: Say) -> int:
+    """Ctrl-C here leaves the job running."""
+    if site.status() is None:
+        raise InputError(f"the cluster {site.cluster.name} has no job; `dgsweep launch` starts one")
+    follower = Follower(site, say)
+    status = follower.follow()
+    follower.collect(status, to)
+    if status.job.keep and site.is_up():
+        _say_it_is_up(site, status.job.deadline, say)
+    else:
+        down(site, say)
+    return status.exit_status or 0
+
+
+def down(site: Site, say: Say) -> None:
+    def tell(text: str) -> None:
+        # The terminal may have closed, and the cluster must end all the same.
+        with contextlib.suppress(OSError):
+            say(text)
+
+    name, again = site.cluster.name, f"`dgsweep down {shlex.quote(site.cluster.origin)}`"
+    # A second Ctrl-C must not leave instances running.
+    with _handling(signal.SIG_IGN, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        tell(f"Taking the cluster {name} down.")
+        try:
+            left = site.down()
+        except (DgsweepError, OSError) as error:
+            raise DgsweepError(f"{name} may still be running; try {again}. {error}") from error
+    if left:
+        raise DgsweepError("\n  ".join([f"these are left of {name}; try {again}:", *left]))
+    tell(" ".join(["Nothing is left running.", *(f"Kept: {kept}." for kept in site.lasting())]))
+
+
+def _say_it_is_up(site: Site, deadline: float, say: Say) -> None:
+    until = datetime.fromtimestamp(deadline).astimezone().strftime("%a %H:%M %Z")
+    say(f"The cluster stays up, until {until} at the latest. {_next_steps(site)}")
+    with contextlib.suppress(DgsweepError, OSError):
+        say(f"To log in: {site.head().command_line()}")
+
+
+def _next_steps(site: Site) -> str:
+    file = shlex.quote(site.cluster.origin)
+    return f"`dgsweep attach {file}` follows its job, and `dgsweep down {file}` ends it."
+
+
+@contextlib.contextmanager
+def _handling(handler: Any, *signals: signal.Signals) -> Iterator[None]:
+    # A signal that is ignored, as under nohup, stays so.
+    heeded = [number for number in signals if signal.getsignal(number) is not signal.SIG_IGN]
+    before = {number: signal.signal(number, handler) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, old in before.items():
+            signal.signal(number, old)

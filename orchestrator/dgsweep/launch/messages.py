@@ -1,0 +1,38 @@
+"""What the launching computer and the head tell each other."""
+
+from pydantic import BaseModel
+
+JOB_FILE = "job.json"
+# In the mailbox, which outlives the cluster: on S3, or on the head's own disk.
+STATUS, LOG, REPORT = "status.json", "job.log", "report.zip"
+
+
+class Job(BaseModel):
+    cluster: str
+    # The file's name in the head's job folder.
+    sweep: str
+    # On S3, or relative to the cluster's home on the head.
+    store: str
+    mailbox: str
+    # The folders on the launching computer that get the report and, unless on S3, the store.
+    report_to: str
+    store_to: str | None = None
+    # In seconds since the epoch.
+    deadline: float
+    wait_minutes: float
+    keep: bool
+    # How the head ends the cluster: a shell command, then the instances of a region, if any.
+    stop_command: str
+    region: str | None = None
+
+
+class Status(BaseModel):
+    job: Job
+    # Rises for as long as the supervisor lives.
+    beat: int = 0
+    machines: str = ""
+    log_length: int = 0
+    # None until the job is over and its report is in the mailbox.
+    exit_status: int | None = None
+    ending: str = ""
+    has_report: bool = False

@@ -1,0 +1,99 @@
+"""Ray's cluster launcher, in a process of its own so that it can be interrupted and kept quiet."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dgsweep.errors import DgsweepError
+from dgsweep.launch.cargo import pinned_packages
+from dgsweep.launch.cluster_file import SETUP_COMMANDS, START_COMMANDS
+from dgsweep.launch.nodes import SHARED, Nodes
+
+RETRY_SECONDS = 10.0
+# A new role takes some seconds to reach EC2, and capacity comes and goes.
+_MAY_PASS = re.compile(r"Invalid IAM Instance Profile|Insufficient\w*Capacity|LimitExceeded")
+_REFUSAL = re.compile(r"Node Launch Exception \(([\w.]+)\): (.*)")
+_RAYS_CHATTER = re.compile(r"[\d-]+ [\d:,]+\s+V*(INFO|SUCC) |(Shared c|C)onnection to |\s*$")
+_LINES_SHOWN = 12
+
+
+def with_cargo(config: dict[str, Any], nodes: Nodes, packed: Path) -> dict[str, Any]:
+    """Makes every machine get the code, install the versions in use here, and mark its Ray."""
+    versions = (
+        f"export DGSWEEP_PYTHON={sys.version_info.major}.{sys.version_info.minor}"
+        f" DGSWEEP_PACKAGES={shlex.quote(' '.join(pinned_packages()))}"
+    )
+    mounts = config.get("file_mounts", {}) | {f"~/{nodes.home}/{SHARED}": str(packed / SHARED)}
+    changed: dict[str, Any] = {"file_mounts": mounts}
+    for key in SETUP_COMMANDS:
+        changed[key] = [f"{versions}; {command}" for command in config[key]]
+    for key in START_COMMANDS:
+        own = [command for command in config[key] if not re.fullmatch(r"ray stop[ \w-]*", command)]
+        changed[key] = [nodes.stop(), *(f"{nodes.before_ray_starts()}; {line}" for line in own)]
+    return config | changed
+
+
+def ray_up(
+    config: dict[str, Any],
+    scratch: Path,
+    log: Path,
+    wait_minutes: float,
+    deadline: float,
+    say: Callable[[str], None],
+) -> None:
+    (scratch / "cluster.json").write_text(json.dumps(config))
+    give_up, last_reason = min(deadline, time.time() + 60 * wait_minutes), None
+    while not _succeeds(scratch, log, deadline):
+        output = re.sub(r"\x1b\[[0-9;]*m", "", log.read_text(errors="replace"))
+        if not (refusal := _REFUSAL.search(output)):
+            raise DgsweepError(f"the head did not start. From {log}:\n{_last_words(output)}")
+        reason = f"{refusal[1]}: {refusal[2]}"
+        # Ray raises the last zone's refusal, and only logs those of the others.
+        if not _MAY_PASS.search(output) or time.time() + RETRY_SECONDS > give_up:
+            raise DgsweepError(f"AWS would not start the head: {reason}")
+        if reason != last_reason:
+            say(f"Waiting for AWS: {reason}")
+        last_reason = reason
+        time.sleep(RETRY_SECONDS)
+
+
+def _last_words(output: str) -> str:
+    """What the failed command printed, which comes before Ray's own traceback."""
+    lines = re.split(r".*New status: update-failed", output)[0].splitlines()
+    telling = [line for line in lines if not _RAYS_CHATTER.match(line)]
+    return "\n".join(f"  {line}" for line in telling[-_LINES_SHOWN:])
+
+
+def _succeeds(scratch: Path, log: Path, deadline: float) -> bool:
+    command = [sys.executable, "-m", "ray.scripts.scripts", "up", str(scratch / "cluster.json")]
+    command += ["--yes", "--no-config-cache", "--disable-usage-stats", "--log-style=record"]
+    # In a new folder, Ray has no stale notes on which of a lab's machines are set up.
+    environment = os.environ | {"RAY_TMPDIR": str(scratch), "PYTHONUNBUFFERED": "1"}
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("wb") as output:
+        launcher = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            start_new_session=True,
+        )
+    try:
+        return launcher.wait(max(0, deadline - time.time())) == 0
+    except subprocess.TimeoutExpired:
+        raise DgsweepError(f"the time limit passed before the head was ready; see {log}") from None
+    finally:
+        if launcher.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(launcher.pid, signal.SIGKILL)
+            launcher.wait()

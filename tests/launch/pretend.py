@@ -1,0 +1,53 @@
+"""Cluster files to edit, and a job that needs no Ray."""
+
+import secrets
+from pathlib import Path
+
+import yaml
+from rich.console import Console
+
+from dgsweep.execution.run import run_sweep
+from dgsweep.launch.ray_job import Machines
+from dgsweep.launch.templates import cluster_templates
+from dgsweep.store.store import Store
+from dgsweep.sweeps.sweep import load_sweep
+
+KEYS = {"HF_TOKEN": "hf_s3cr3t'; x", "WANDB_API_KEY": "wandb-s3cr3t"}
+
+
+def cluster_file(template, edit=lambda config: None):
+    """A copy with a name of its own, so that stopping it can touch no real cluster."""
+    config = yaml.safe_load((cluster_templates() / template).read_bytes())
+    config["cluster_name"] = f"test-{secrets.token_hex(4)}"
+    edit(config)
+    path = Path(template).absolute()
+    path.write_text(yaml.safe_dump(config))
+    return path
+
+
+class PretendJob:
+    """Runs until it is given an exit status."""
+
+    def __init__(self, exit_status=None, log="", trains=False, on_poll=lambda: None):
+        self.exit_status, self.text, self.stopped = exit_status, log, False
+        self.found = Machines(count=2, cpus=8, gpus=1, work_waits=False, refusal=None)
+        self._trains, self._on_poll = trains, on_poll
+
+    def submit(self, arguments):
+        _, sweep, _, out, *_ = arguments
+        if self._trains:
+            run_sweep(load_sweep(sweep), Store(out), Console(quiet=True), in_process=True)
+        return self
+
+    def outcome(self):
+        self._on_poll()
+        return None if self.exit_status is None else (self.exit_status, "")
+
+    def log(self):
+        return self.text
+
+    def machines(self):
+        return self.found
+
+    def stop(self):
+        self.stopped = True

@@ -1,0 +1,74 @@
+import shutil
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+import yaml
+
+from dgsweep.launch.cargo import Cargo, pinned_packages
+from dgsweep.sweeps.sweep import load_sweep
+from tests.helpers import sweep_file
+from tests.launch.pretend import KEYS
+
+
+def write(*paths):
+    for path in map(Path, paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(path.name)
+
+
+def sent(sweep):
+    """The head's sweep file, once the user's folder is out of reach."""
+    Path("packed").mkdir()
+    Cargo(sweep).pack(Path("packed").absolute())
+    shutil.copytree("packed", "head")
+    shutil.rmtree("mine")
+    return Path("head/job/sweep.yaml").absolute()
+
+
+def test_the_head_finds_the_files_that_the_sweep_names():
+    write("mine/a model/config.json", "mine/a model/.git/huge", "mine/v [1].txt")
+    models = [{"name": "encoder", "model": name} for name in ("a model", "org/on-the-hub")]
+    file = sweep_file(Path("mine"), architectures=["cnn", *models])
+    here = load_sweep(str(file), ["vectors=mine/v [1].txt", "train.epochs=7"])
+    there = load_sweep(str(sent(here)))
+
+    assert Path(there.vectors).read_text() == "v [1].txt"
+    assert there.train["epochs"] == (7,)
+    assert [entry.label for entry in there.architectures] == [e.label for e in here.architectures]
+    (folder,), hub = (entry.settings["model"] for entry in there.architectures[1:])
+    assert [path.name for path in Path(folder).iterdir()] == ["config.json"]
+    assert Path(folder).resolve().is_relative_to(Path("head/shared").resolve())
+    assert hub == ("org/on-the-hub",)
+
+
+def test_data_goes_to_the_head_and_plug_ins_to_every_machine():
+    write("mine/shops/a.txt", "mine/shops/b.txt", "mine/shops/private.csv", "mine/method.py")
+    sweep = load_sweep(str(sweep_file(Path("mine"))))
+    sweep.document.values |= {"data": {"path": "shops/*.txt"}, "plugins": ["method.py"]}
+    file = sent(sweep)
+    values = yaml.safe_load(file.read_text())
+
+    assert sorted(p.name for p in file.parent.glob(values["data"]["path"])) == ["a.txt", "b.txt"]
+    assert (file.parent / values["plugins"][0]).read_text() == "method.py"
+    assert not [*Path("head").rglob("private.csv"), *Path("head/shared").rglob("a.txt")]
+
+
+def test_workers_get_only_the_hugging_face_key_and_get_it_intact(monkeypatch):
+    for name, value in KEYS.items():
+        monkeypatch.setenv(name, value)
+    Cargo(load_sweep("demo")).pack(Path.cwd())
+
+    def variables(part):
+        command = ["/bin/sh", "-c", f'. {part}/keys.sh; echo "$HF_TOKEN,$WANDB_API_KEY"']
+        return subprocess.check_output(command, env={}, text=True).strip().split(",")
+
+    assert variables("shared") == [KEYS["HF_TOKEN"], ""]
+    assert variables("job") == ["", KEYS["WANDB_API_KEY"]]
+
+
+def test_the_machines_install_the_versions_in_use_here():
+    pins = pinned_packages()
+    assert f"ray[default,train,tune]=={metadata.version('ray')}" in pins
+    assert f"torch=={metadata.version('torch').partition('+')[0]}" in pins
+    assert not [pin for pin in pins if pin.startswith(("pytest", "dgsweep"))]
