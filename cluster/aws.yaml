@@ -41,7 +41,7 @@ available_node_types:
       InstanceType: m6i.xlarge
       InstanceInitiatedShutdownBehavior: terminate
 
-  # One 24 GB GPU each. When one type has no capacity, Ray tries the others.
+  # One 24 GB GPU each. When one type has no capacity, `launch` tries the others.
   # Ray looks up their resources. Remove InstanceMarketOptions for on-demand instances.
   l4:
     resources: {}

@@ -38,15 +38,18 @@ worker_setup_commands: []
 # Ray takes the cores that your login may use, and the GPUs in its CUDA_VISIBLE_DEVICES. To take
 # fewer, change --num-cpus, or put CUDA_VISIBLE_DEVICES=0,1 before `ray start`.
 # If someone else has port 6390 or 6391, change them in both commands.
+# Ray 2.61's newer autoscaler never starts the workers of a fixed list, hence the older one.
 head_start_ray_commands:
   - >-
-    PATH=$PATH:~/.dgsweep/venv/bin ray start --head --port=6390
+    PATH=$PATH:~/.dgsweep/venv/bin RAY_enable_autoscaler_v2=0
+    ray start --head --port=6390
     --num-cpus="$(env -u OMP_NUM_THREADS nproc)"
     --dashboard-host=127.0.0.1 --dashboard-port=0 --dashboard-agent-listen-port=0
     --ray-client-server-port=6391 --min-worker-port=0 --max-worker-port=0
     --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - >-
-    PATH=$PATH:~/.dgsweep/venv/bin ray start --address="$RAY_HEAD_IP:6390"
+    PATH=$PATH:~/.dgsweep/venv/bin RAY_enable_autoscaler_v2=0
+    ray start --address="$RAY_HEAD_IP:6390"
     --num-cpus="$(env -u OMP_NUM_THREADS nproc)"
     --dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0

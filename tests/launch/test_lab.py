@@ -10,6 +10,7 @@ import pytest
 
 from dgsweep.launch.cluster_file import read_cluster_file
 from dgsweep.launch.nodes import Nodes
+from dgsweep.sweeps.sweep import load_sweep
 from tests.helpers import results, sweep_file
 from tests.launch.pretend import KEYS, cluster_file
 
@@ -71,7 +72,7 @@ def test_the_demo_runs_from_launch_to_fetched_report(tmp_path):
     )
     launched = subprocess.run(
         [*_ISOLATED, "bash", "-c", _SCRIPT, "-", _SSHD, sys.executable],
-        env=os.environ | KEYS,
+        env=os.environ | KEYS | {"WANDB_MODE": "disabled"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -83,6 +84,8 @@ def test_the_demo_runs_from_launch_to_fetched_report(tmp_path):
     out = Path("runs/my sweep's")
     assert "2 trials, 2 done" in launched.stdout
     assert "combined" in (out / "report/report.md").read_text()
+    (winner,) = (out / "report/winners").iterdir()
+    assert load_sweep(str(winner)).vectors == str(tmp_path / "my $vectors.txt")
     assert [row["status"] for row in results(out)] == ["done", "done"]
 
     alive = [line for line in Path("processes").read_text().splitlines() if line[0] != "Z"]

@@ -112,4 +112,4 @@ def down(cluster: str) -> None:
     """End a cluster and its job, and list anything that is left. Results are kept."""
     from dgsweep.launch import lifecycle
 
-    lifecycle.down(_site(cluster), click.echo)
+    click.get_current_context().exit(0 if lifecycle.down(_site(cluster), click.echo) else 1)

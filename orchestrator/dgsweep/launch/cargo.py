@@ -37,6 +37,7 @@ class Cargo:
         self._values = copy.deepcopy(sweep.document.values)
         # The user's files, by their path under the cluster's home.
         self.files: dict[Path, Path] = {}
+        self.origins: dict[str, str] = {}
         self._take_data(sweep)
         self._take_models(sweep)
         self._take_plugins()
@@ -112,7 +113,25 @@ class Cargo:
         # Named by content, so that nothing from an earlier launch lies among these files.
         home = Path(part, "files", digest([file_stamp(file) for file in found])[:12])
         self.files |= {home / file.relative_to(root): file for file in found}
-        return str(".." / home / path.relative_to(root))
+        moved = str(".." / home / path.relative_to(root))
+        self.origins[moved] = str(path)
+        return moved
+
+
+def restore_paths(sweep_file: Path, origins: dict[str, str]) -> None:
+    """Points a sweep file that the head wrote at the user's own files."""
+
+    def restored(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: restored(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [restored(item) for item in value]
+        return next((own for moved, own in origins.items() if str(value).endswith(moved)), value)
+
+    text = sweep_file.read_text()
+    if (values := restored(given := yaml.safe_load(text))) != given:
+        comments = "".join(takewhile(lambda line: line[0] == "#", text.splitlines(keepends=True)))
+        sweep_file.write_text(comments + yaml.safe_dump(values, sort_keys=False))
 
 
 def pinned_packages() -> list[str]:

@@ -1,12 +1,14 @@
 """Shows a job's progress until it is over, and collects what it left."""
 
 import io
+import re
 import time
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
 from dgsweep.errors import DgsweepError
+from dgsweep.launch.cargo import restore_paths
 from dgsweep.launch.messages import LOG, REPORT, Status
 from dgsweep.launch.site import Site
 
@@ -14,6 +16,7 @@ POLL_SECONDS = 2.0
 # Counted in polls and not by the clock, which runs on while a laptop sleeps.
 _QUIET_POLLS_BEFORE_A_CHECK = 5
 _QUIET_POLLS_BEFORE_GIVING_UP = 300
+_RAYS_PREAMBLE = re.compile(r"-- Runtime env is setting up|^Running entrypoint for job")
 
 
 class Follower:
@@ -42,9 +45,13 @@ class Follower:
         self._site.fetch_store(status.job)
         if status.has_report and (archive := self._site.read_mail(REPORT)):
             to = to or Path(status.job.report_to)
-            zipfile.ZipFile(io.BytesIO(archive)).extractall(to)
+            report = zipfile.ZipFile(io.BytesIO(archive))
+            for name in report.namelist():
+                written = Path(report.extract(name, to))
+                if written.suffix == ".yaml":
+                    restore_paths(written, status.job.origins)
             self._say(f"The report is in {to}.")
-        self._say(f"The results are in {status.job.store_to or status.job.store}.")
+            self._say(f"The results are in {status.job.store_to or status.job.store}.")
 
     def _poll(self) -> Status:
         # Asked first, because a job that ends posts its status before its cluster goes.
@@ -72,5 +79,6 @@ class Follower:
             # A line that is still being written waits for its end.
             end = len(text) if status.exit_status is not None else text.rfind("\n") + 1
             for line in text[self._shown : end].splitlines():
-                self._say(line)
+                if not _RAYS_PREAMBLE.search(line):
+                    self._say(line)
             self._shown = max(self._shown, end)

@@ -17,9 +17,8 @@ _DETACHED = "--detached"
 def main() -> None:
     home = Path.cwd()
     supervisor = Supervisor(Job.model_validate_json((home / JOB / JOB_FILE).read_bytes()), home)
-    address = Path(os.environ["DGSWEEP_SUPERVISES"], "ray", "ray_current_cluster").read_text()
     if _DETACHED in sys.argv:
-        supervisor.run(partial(RayJob, address.strip(), home))
+        supervisor.run(partial(RayJob, Path(os.environ["DGSWEEP_SUPERVISES"], "ray"), home))
         return
     # While the launch still listens, so that it hears if the head cannot write to the mailbox.
     supervisor.post()

@@ -21,14 +21,15 @@ _LEFT = "left: "
 class Lab(Site):
     def __init__(self, cluster: ClusterFile) -> None:
         super().__init__(cluster)
-        self._head = cluster.provider.get("external_head_ip") or cluster.provider.get("head_ip")
+        self._head = cluster.provider.get("external_head_ip") or cluster.provider.get("head_ip", "")
         self._workers = cluster.provider.setdefault("worker_ips", [])
         self._store = ""
         self._store_to: str | None = None
-        hosts = [self._head, *self._workers] if isinstance(self._workers, list) else [None]
+        workers = self._workers if isinstance(self._workers, list) else [None]
+        hosts = [self._head, cluster.provider.get("head_ip"), *workers]
         if not all(isinstance(host, str) and re.fullmatch(r"\w[\w.-]*", host) for host in hosts):
             raise cluster.fault("provider needs a head_ip, and worker_ips as a list of addresses")
-        if len({cluster.provider.get("head_ip"), *self._workers}) <= len(self._workers):
+        if len(set(hosts[1:])) < len(hosts[1:]):
             raise cluster.fault("a machine is listed twice; the head trains without being a worker")
         for command in (command for key in START_COMMANDS for command in cluster.config[key]):
             if "ray stop" in command and command != "ray stop":
@@ -70,7 +71,11 @@ class Lab(Site):
         self.head().run(
             f"umask 077; mkdir -p {self.nodes.home}; rm -rf {self.nodes.home}/{MAILBOX}"
         )
-        return config
+        # Ray 2.61's newer autoscaler never starts the workers of a fixed list of machines.
+        older = "export RAY_enable_autoscaler_v2=0"
+        return config | {
+            key: [f"{older}; {line}" for line in config[key]] for key in START_COMMANDS
+        }
 
     def job_fields(self) -> dict[str, Any]:
         return {

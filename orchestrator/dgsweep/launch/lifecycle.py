@@ -1,6 +1,7 @@
 """`launch`, `attach` and `down`."""
 
 import contextlib
+import os
 import shlex
 import shutil
 import signal
@@ -75,12 +76,13 @@ class Launch:
         plan, hours = self._outlook, self._settings.max_hours
         done = f", {plan.stages_done:,} done" if self._checked and plan.data_at_hand else ""
         more = " and more that depend on their results" if plan.trials_waiting else ""
-        ending = "then" if self._keep else "then, or when the job does"
+        ending = "only then" if self._keep else "then, or when the job does"
         facts = {
             "Sweep": f"{plan.sweep}: {plan.trials:,} trials in {plan.stages:,} stages{more}{done}",
             "Data": plan.data,
             "Sent": self._cargo.describe(),
             **self._site.describe(hours),
+            **self._describe_wandb(),
             "Report": str(self._report_to),
             "Time limit": f"{hours:g} hours; the cluster ends itself {ending}",
         }
@@ -109,6 +111,11 @@ class Launch:
                 down(self._site, self._say)
         return status.exit_status or 0
 
+    def _describe_wandb(self) -> dict[str, str]:
+        project = self._sweep.wandb.project or os.environ.get("WANDB_PROJECT")
+        keyless = "; WANDB_API_KEY is not set here, so the head may be unable to publish"
+        return {"W&B": project + ("" if os.getenv("WANDB_API_KEY") else keyless)} if project else {}
+
     def _start(self, deadline: float) -> None:
         site, log = self._site, self._site.notes / "ray-up.log"
         site.notes.mkdir(parents=True, exist_ok=True)
@@ -122,6 +129,7 @@ class Launch:
                 cluster=site.cluster.name,
                 sweep=self._cargo.sweep_file,
                 report_to=str(self._report_to),
+                origins=self._cargo.origins,
                 deadline=deadline,
                 wait_minutes=self._settings.wait_minutes,
                 keep=self._keep,
@@ -148,7 +156,9 @@ def attach(site: Site, to: Path | None, say: Say) -> int:
     return status.exit_status or 0
 
 
-def down(site: Site, say: Say) -> None:
+def down(site: Site, say: Say) -> bool:
+    """Whether everything could be removed."""
+
     def tell(text: str) -> None:
         # The terminal may have closed, and the cluster must end all the same.
         with contextlib.suppress(OSError):
@@ -163,8 +173,12 @@ def down(site: Site, say: Say) -> None:
         except (DgsweepError, OSError) as error:
             raise DgsweepError(f"{name} may still be running; try {again}. {error}") from error
     if left:
-        raise DgsweepError("\n  ".join([f"these are left of {name}; try {again}:", *left]))
-    tell(" ".join(["Nothing is left running.", *(f"Kept: {kept}." for kept in site.lasting())]))
+        tell("\n  ".join([f"These are left, and {again} tries again:", *left]))
+    else:
+        tell("Nothing is left running.")
+    for kept in site.lasting():
+        tell(f"Kept: {kept}.")
+    return not left
 
 
 def _say_it_is_up(site: Site, deadline: float, say: Say) -> None:

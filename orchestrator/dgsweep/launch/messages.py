@@ -17,6 +17,8 @@ class Job(BaseModel):
     # The folders on the launching computer that get the report and, unless on S3, the store.
     report_to: str
     store_to: str | None = None
+    # The user's own path for each one in the head's sweep file.
+    origins: dict[str, str] = {}
     # In seconds since the epoch.
     deadline: float
     wait_minutes: float

@@ -1,13 +1,14 @@
 """The sweep as a job on the head's own Ray."""
 
-import re
 import secrets
 import shlex
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from dgsweep.launch.nodes import JOB, KEYS
+from dgsweep.launch.refusals import Refusals
 
 
 @dataclass(frozen=True)
@@ -16,18 +17,24 @@ class Machines:
     cpus: float
     gpus: float
     work_waits: bool
-    # The autoscaler's latest reason for not getting a machine.
+    # Why machines were last refused, if any were.
     refusal: str | None
 
     def describe(self) -> str:
-        return f"{self.count} up, with {self.cpus:g} CPUs and {self.gpus:g} GPUs for training"
+        return f"{self.count} up; for training, CPUs: {self.cpus:g}, GPUs: {self.gpus:g}"
 
 
 class RayJob:
-    def __init__(self, address: str, home: Path, arguments: list[str]) -> None:
+    def __init__(self, ray_folder: Path, home: Path, arguments: list[str]) -> None:
         from ray.job_submission import JobSubmissionClient
 
-        self._address, self._client = address, JobSubmissionClient(address)
+        # By its address, because "auto" may find another user's Ray.
+        self._address = (ray_folder / "ray_current_cluster").read_text().strip()
+        self._client = JobSubmissionClient(self._address)
+        self._refusals = Refusals(
+            Path.home() / "ray_bootstrap_config.yaml",
+            ray_folder / "session_latest/logs/monitor.log",
+        )
         run = shlex.join([sys.executable, "-P", "-m", "dgsweep", *arguments])
         self._id = self._client.submit_job(
             entrypoint=f"cd {shlex.quote(str(home))} && . ./{JOB}/{KEYS} && exec {run}",
@@ -51,27 +58,22 @@ class RayJob:
         self._client.stop_job(self._id)
 
     def machines(self) -> Machines:
+        """Also steers the autoscaler away from what is refused."""
         from ray.autoscaler.v2.sdk import get_cluster_status
 
         found = get_cluster_status(self._address, timeout=10)
         totals, demands = found.total_resources(), found.resource_demands
-        refused = sorted(found.failed_launches, key=lambda launch: launch.failed_ts_s or 0)
+        up = [*found.active_nodes, *found.idle_nodes]
+        self._refusals.steer(Counter(n.ray_node_type_name for n in (*up, *found.pending_nodes)))
         return Machines(
-            count=len(found.active_nodes) + len(found.idle_nodes),
+            count=len(up),
             cpus=totals.get("CPU", 0),
             gpus=totals.get("GPU", 0),
             work_waits=bool(
                 demands.placement_group_demand
                 or demands.ray_task_actor_demand
                 or any(asked.bundles_by_count for asked in demands.cluster_constraint_demand)
-                or found.pending_launches
                 or found.pending_nodes
-                or refused
             ),
-            refusal=_providers_words(refused[-1].details or "") if refused else None,
+            refusal=self._refusals.describe() or None,
         )
-
-
-def _providers_words(details: str) -> str:
-    """Without the request's id, which changes with every attempt."""
-    return re.sub(r"^launch failed with LaunchNodeError\(.*?\): ", "", details)

@@ -56,7 +56,7 @@ class Site(ABC):
 
     @abstractmethod
     def down(self) -> list[str]:
-        """Ends the cluster, and lists what could not be removed."""
+        """Ends the cluster, and lists what could not be removed. Raises if any of that bills."""
 
     def lasting(self) -> list[str]:
         """What `down` keeps on purpose."""

@@ -40,7 +40,7 @@ class Supervisor:
         self._posted_text: str | None = None
         self._secrets = _secrets_in(home / SHARED / KEYS) | _secrets_in(home / JOB / KEYS)
         self._starved_since: float | None = None
-        self._refusal = "the autoscaler gave no reason; a worker's set-up may be failing"
+        self._refusal = "none was refused, so their set-up may be failing"
 
     def post(self) -> None:
         if self._text != self._posted_text:

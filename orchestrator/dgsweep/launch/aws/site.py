@@ -149,7 +149,7 @@ class Aws(Site):
         while (left := self._end_instances()) and time.monotonic() < give_up:
             time.sleep(_POLL_SECONDS)
         if left:
-            return left
+            raise DgsweepError("\n  ".join([f"After {DOWN_SECONDS:g} s, there are still:", *left]))
         removals: dict[str, Callable[[], None]] = {
             f"security group {self._access.name}": self._access.delete_group
         }
