@@ -146,10 +146,10 @@ def test_a_launch_ends_with_the_report_here_and_nothing_running(cloud, monkeypat
     for name, value in KEYS.items():
         monkeypatch.setenv(name, value)
     cloud.job = PretendJob(0, log=f"a library printed {' '.join(KEYS.values())}\n", trains=True)
-    said = cloud.launch()
+    said = cloud.launch("--to", "elsewhere")
 
     cloud.assert_only_results_are_left(instances=4)
-    assert "combined" in Path("runs/sweep/report/report.md").read_text()
+    assert "combined" in Path("elsewhere/report.md").read_text()
     assert [row["status"] for row in results(f"s3://{BUCKET}/sweep")] == ["done"]
     assert "g6.2xlarge, spot" in said and "Price       up to $" in said and "12 hours" in said
     assert "a library printed *** ***" in said
@@ -162,6 +162,10 @@ def test_a_launch_ends_with_the_report_here_and_nothing_running(cloud, monkeypat
     holders = {path for path in files if b"s3cr3t" in path.read_bytes()}
     assert {path.parts[-2:] for path in holders} == {("shared", "keys.sh"), ("job", "keys.sh")}
     assert {path.stat().st_mode & 0o777 for path in holders} == {0o600}
+
+    monkeypatch.setenv("DGSWEEP_CACHE", "another computer's")
+    dgsweep("attach", cloud.file)
+    assert "combined" in Path("runs/sweep/report/report.md").read_text()
 
 
 def test_a_detached_cluster_is_locked_down_and_ends_itself(cloud):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dgsweep.errors import DgsweepError
 from dgsweep.launch.cargo import restore_paths
-from dgsweep.launch.messages import LOG, REPORT, Status
+from dgsweep.launch.messages import LOG, REPORT, Job, Status
 from dgsweep.launch.site import Site
 
 POLL_SECONDS = 2.0
@@ -39,19 +39,19 @@ class Follower:
                 connected = False
             time.sleep(POLL_SECONDS)
 
-    def collect(self, status: Status, to: Path | None = None) -> None:
+    def collect(self, status: Status, job: Job) -> None:
+        """`job` is this computer's own, so that the cluster cannot choose where files land."""
         if status.ending:
             self._say(status.ending)
-        self._site.fetch_store(status.job)
+        self._site.fetch_store(job)
         if status.has_report and (archive := self._site.read_mail(REPORT)):
-            to = to or Path(status.job.report_to)
             report = zipfile.ZipFile(io.BytesIO(archive))
             for name in report.namelist():
-                written = Path(report.extract(name, to))
+                written = Path(report.extract(name, job.report_to))
                 if written.suffix == ".yaml":
-                    restore_paths(written, status.job.origins)
-            self._say(f"The report is in {to}.")
-            self._say(f"The results are in {status.job.store_to or status.job.store}.")
+                    restore_paths(written, job.origins)
+            self._say(f"The report is in {job.report_to}.")
+            self._say(f"The results are in {job.store_to or job.store}.")
 
     def _poll(self) -> Status:
         # Asked first, because a job that ends posts its status before its cluster goes.

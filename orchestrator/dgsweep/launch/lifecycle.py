@@ -20,7 +20,7 @@ from dgsweep.launch.lab import Lab
 from dgsweep.launch.messages import JOB_FILE, Job
 from dgsweep.launch.nodes import JOB
 from dgsweep.launch.ray_up import ray_up, with_cargo
-from dgsweep.launch.site import Site
+from dgsweep.launch.site import Site, plain_name
 from dgsweep.store.store import Store
 from dgsweep.sweeps.outlook import outlook
 from dgsweep.sweeps.sweep import Sweep
@@ -98,12 +98,12 @@ class Launch:
             with _handling(signal.default_int_handler, signal.SIGTERM):
                 # Once the head has the job, a closed terminal is no reason to end it.
                 with _handling(signal.default_int_handler, signal.SIGHUP):
-                    self._start(deadline)
+                    job = self._start(deadline)
                 if detach:
                     leave_up = True
                     return 0
                 status = follower.follow()
-                follower.collect(status)
+                follower.collect(status, job)
         finally:
             if leave_up:
                 _say_it_is_up(self._site, deadline, self._say)
@@ -116,7 +116,7 @@ class Launch:
         keyless = "; WANDB_API_KEY is not set here, so the head may be unable to publish"
         return {"W&B": project + ("" if os.getenv("WANDB_API_KEY") else keyless)} if project else {}
 
-    def _start(self, deadline: float) -> None:
+    def _start(self, deadline: float) -> Job:
         site, log = self._site, self._site.notes / "ray-up.log"
         site.notes.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=site.notes) as scratch:
@@ -135,11 +135,13 @@ class Launch:
                 keep=self._keep,
                 **site.job_fields(),
             )
-            (packed / JOB / JOB_FILE).write_text(job.model_dump_json())
+            for folder in (packed / JOB, site.notes):
+                (folder / JOB_FILE).write_text(job.model_dump_json())
             self._say("Sending the sweep.")
             site.head().send(packed / JOB, f"{site.nodes.home}/{JOB}", "--delete")
         site.send_store(job)
         site.head().run(site.nodes.start_supervisor(), login_shell=True)
+        return job
 
 
 def attach(site: Site, to: Path | None, say: Say) -> int:
@@ -148,7 +150,8 @@ def attach(site: Site, to: Path | None, say: Say) -> int:
         raise InputError(f"the cluster {site.cluster.name} has no job; `dgsweep launch` starts one")
     follower = Follower(site, say)
     status = follower.follow()
-    follower.collect(status, to)
+    job = _as_known_here(site, status.job)
+    follower.collect(status, job.model_copy(update={"report_to": str(to)}) if to else job)
     if status.job.keep and site.is_up():
         _say_it_is_up(site, status.job.deadline, say)
     else:
@@ -179,6 +182,16 @@ def down(site: Site, say: Say) -> bool:
     for kept in site.lasting():
         tell(f"Kept: {kept}.")
     return not left
+
+
+def _as_known_here(site: Site, job: Job) -> Job:
+    """A job that another computer launched names that computer's folders."""
+    note = site.notes / JOB_FILE
+    if note.exists() and Job.model_validate_json(note.read_bytes()) == job:
+        return job
+    out = Path("runs", plain_name(Path(job.sweep).stem)).absolute()
+    here = {"report_to": str(out / "report"), "store_to": job.store_to and str(out), "origins": {}}
+    return job.model_copy(update=here)
 
 
 def _say_it_is_up(site: Site, deadline: float, say: Say) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 from dgsweep.launch.aws.account import Account, tolerating
 from dgsweep.launch.aws.instances import CLUSTER_TAG
 
-_PATH = "/dgsweep/"
 _POLICY = "dgsweep"
 _LAUNCH_PARTS = (
     "image",
@@ -49,10 +48,10 @@ class Roles:
         ec2 = {"Service": "ec2.amazonaws.com"}
         trust = _policy([{"Effect": "Allow", "Principal": ec2, "Action": "sts:AssumeRole"}])
         with tolerating("EntityAlreadyExists"):
-            iam.create_role(RoleName=name, Path=_PATH, AssumeRolePolicyDocument=trust)
+            iam.create_role(RoleName=name, AssumeRolePolicyDocument=trust)
         iam.put_role_policy(RoleName=name, PolicyName=_POLICY, PolicyDocument=_policy(statements))
         with tolerating("EntityAlreadyExists"):
-            iam.create_instance_profile(InstanceProfileName=name, Path=_PATH)
+            iam.create_instance_profile(InstanceProfileName=name)
         if not iam.get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]:
             iam.add_role_to_instance_profile(InstanceProfileName=name, RoleName=name)
 
@@ -65,7 +64,7 @@ class Roles:
         account = self._account
         ec2 = f"arn:{account.partition}:ec2:{account.region}:*"
         instances = [f"{ec2}:instance/*"]
-        worker = f"arn:{account.partition}:iam::{account.id}:role{_PATH}{self.worker}"
+        worker = f"arn:{account.partition}:iam::{account.id}:role/{self.worker}"
         return [
             _allow(["ec2:Describe*"], ["*"]),
             _allow(["ec2:RunInstances"], [f"{ec2}:{part}/*" for part in _LAUNCH_PARTS]),

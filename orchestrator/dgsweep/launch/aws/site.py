@@ -101,6 +101,7 @@ class Aws(Site):
             shared["SecurityGroupIds"] = [self._access.create_group(self._vpc, self._ssh_from)]
         if "ssh_private_key" not in config["auth"]:
             if not (self._access.key_file.exists() and self._instances.head()):
+                # Instances of an earlier launch would not accept the new key.
                 self._instances.terminate(self._instances.remaining())
                 self._access.create_key()
             shared["KeyName"] = self._access.name
