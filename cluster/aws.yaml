@@ -74,7 +74,7 @@ setup_commands:
   - >-
     set -f; ~/.dgsweep/uv/bin/uv pip install --python ~/.dgsweep/venv
     ${DGSWEEP_PACKAGES:-ray[default]==2.61.0} boto3
-  - grep -q dgsweep/venv ~/.bashrc || echo 'PATH=~/.dgsweep/venv/bin:$PATH' >> ~/.bashrc
+  - grep -qs dgsweep/venv ~/.bashrc || echo 'PATH=~/.dgsweep/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []
 

@@ -23,6 +23,7 @@ set -euo pipefail
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=
 export RAY_TMPDIR=/tmp/dgsweep-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 free_port() {
   python -c 'import socket; s = socket.socket(); s.bind(("", 0)); print(s.getsockname()[1])'
 }

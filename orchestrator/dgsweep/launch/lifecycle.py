@@ -190,8 +190,8 @@ def _as_known_here(site: Site, job: Job) -> Job:
     if note.exists() and Job.model_validate_json(note.read_bytes()) == job:
         return job
     out = Path("runs", plain_name(Path(job.sweep).stem)).absolute()
-    here = {"report_to": str(out / "report"), "store_to": job.store_to and str(out), "origins": {}}
-    return job.model_copy(update=here)
+    here = {"report_to": str(out / "report"), "store_to": job.store_to and str(out)}
+    return job.model_copy(update={**here, "origins": {}})
 
 
 def _say_it_is_up(site: Site, deadline: float, say: Say) -> None:

@@ -29,7 +29,10 @@ class Instances:
         if ids := [i["InstanceId"] for i in instances if i["State"]["Name"] != "shutting-down"]:
             self._account.client("ec2").terminate_instances(InstanceIds=ids)
 
+    def terminate_workers(self) -> None:
+        self.terminate([i for i in self.remaining() if _HEAD_TAG not in i["Tags"]])
+
     def terminate_from_head(self) -> None:
         """The head goes last, with any worker that was starting when the others went."""
-        self.terminate([i for i in self.remaining() if _HEAD_TAG not in i["Tags"]])
+        self.terminate_workers()
         self.terminate(self.remaining())

@@ -96,6 +96,8 @@ class Aws(Site):
         # Emptying the mailbox also proves that the bucket can be written to.
         self._account.client("s3").put_object(Bucket=self._store.bucket, Key=self._mail_key(STATUS))
         write_whole(self.notes / "bucket", self._store.bucket.encode())
+        # Those of a kept cluster have the last launch's code and time limit.
+        self._instances.terminate_workers()
         config, shared = self._fleet.hardened(config, deadline), dict[str, Any]()
         if self._vpc:
             shared["SecurityGroupIds"] = [self._access.create_group(self._vpc, self._ssh_from)]
