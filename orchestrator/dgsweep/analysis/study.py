@@ -1,6 +1,6 @@
 """A store opened for reading: its trials, and the records behind them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Literal
@@ -10,6 +10,7 @@ import pyarrow as pa
 from dgsweep.analysis.scores import Scorer
 from dgsweep.datasets.splits import Split
 from dgsweep.store.manifest import Cell, Manifest, Trial
+from dgsweep.store.read_ahead import ReadAhead
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
 
@@ -30,7 +31,10 @@ class Study:
         self.store, self.manifest = store, manifest
         self.scorer = Scorer(rows, manifest.domains, len(manifest.labels))
         self._sound: dict[str, bool] = {}
-        self._read = lru_cache(maxsize=64)(store.read_record)
+        self._read: Callable[[str], Record | None] = lru_cache(maxsize=64)(store.read_record)
+        if store.files.concurrency > 1:
+            order = (key for t in manifest.trials for key in (*t.stages, *t.left_out_stages))
+            self._read = ReadAhead(store, order).read
         self.summary = cache(self._summary)
 
     @classmethod

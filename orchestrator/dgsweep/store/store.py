@@ -124,8 +124,10 @@ class Store:
 
     def read_record(self, key: str) -> Record | None:
         """A damaged record counts as absent, so that its stage is trained again."""
-        table = _table(self._records.read(key))
-        return None if table is None else Record.from_table(table)
+        return _record(self._records.read(key))
+
+    def read_records(self, keys: Iterable[str]) -> dict[str, Record]:
+        return self._records.read_each(keys, _record)
 
     def finished(self, keys: Iterable[str]) -> dict[str, dict[str, Any]]:
         """The `about` of each of these stages that has a sound record."""
@@ -170,6 +172,11 @@ def _table(data: bytes | None) -> pa.Table | None:
         return file.read(use_threads=False)
     except (OSError, pa.ArrowException):
         return None
+
+
+def _record(data: bytes | None) -> Record | None:
+    table = _table(data)
+    return None if table is None else Record.from_table(table)
 
 
 def _about(data: bytes) -> dict[str, Any] | None:
