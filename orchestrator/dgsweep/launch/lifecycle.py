@@ -34,7 +34,7 @@ def open_site(cluster: ClusterFile) -> Site:
     try:
         from dgsweep.launch.aws.site import Aws
     except ModuleNotFoundError as error:
-        raise InputError(f"AWS needs {error.name}: pip install 'dgsweep[aws]'") from error
+        raise InputError(f"AWS needs {error.name}: install dgsweep with its `aws` extra") from error
     return Aws(cluster)
 
 
