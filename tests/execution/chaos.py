@@ -212,6 +212,7 @@ def main():
         cluster = Cluster(initialize_head=True, head_node_args=head | {"include_dashboard": False})
         try:
             ray.init(cluster.address, log_to_driver=False, logging_level=logging.CRITICAL)
+            ray._private.worker.print_to_stdstream = lambda *_, **__: None
             grow_from_an_empty_head(folder, cluster, {"seeds": 2}, calm)
             survive(folder, cluster, s3, options.faults, random.Random(options.seed), calm)
         finally:

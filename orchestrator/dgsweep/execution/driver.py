@@ -28,6 +28,7 @@ from dgsweep.sweeps.stacks import Stack
 _SECONDS_BETWEEN_HEAD_COUNTS = 2
 # Tune holds about 70 kB for every trial until its experiment ends, so a long sweep takes several.
 _TRIALS_PER_EXPERIMENT = 5000
+_MAX_BREAKDOWNS = 5
 
 
 class _Releaser(Searcher):
@@ -40,7 +41,7 @@ class _Releaser(Searcher):
         self._joined, self._last_head_count = joined, time.monotonic()
         # Tune wraps or swallows what a searcher raises, so the error is kept for the caller.
         self.error: Exception | None = None
-        self.released = 0
+        self.released = self.finished = 0
 
     def suggest(self, trial_id: str) -> Any:
         if self.error or self.released == _TRIALS_PER_EXPERIMENT:
@@ -71,9 +72,14 @@ class _Releaser(Searcher):
             elif "lost" in result:
                 self._schedule.lose(stack, result["lost"])
             else:
+                self.finished += 1
                 self._schedule.finish(stack, result["report"])
         except (DgsweepError, OSError) as caught:
             self.error = caught
+
+    def lose_running(self) -> None:
+        for trial_id in list(self._running):
+            self.on_trial_complete(trial_id, error=True)
 
     def __getstate__(self) -> dict[str, Any]:
         # Tune pickles its searcher to restore it later. A sweep resumes from the store instead.
@@ -102,9 +108,20 @@ def run_stacks(
     slot = tune.with_parameters(Slot, shared=replace(shared, tables=references), access=access)
     for name in ("ray", "ray.tune", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    breakdowns = 0
     while not schedule.over:
         releaser = _Releaser(schedule, capacity, progress, joined)
-        _fit(slot, releaser)
+        try:
+            _fit(slot, releaser)
+        except (tune.TuneError, OSError) as error:
+            # Tune keeps files of its own, and gives up if its disk is full for a moment.
+            breakdowns = 1 if releaser.finished else breakdowns + 1
+            if breakdowns == _MAX_BREAKDOWNS:
+                reason = str(error).strip().rpartition("\n")[2]
+                raise DgsweepError(f"Ray Tune keeps failing: {reason}") from error
+            releaser.lose_running()
+            time.sleep(2**breakdowns)
+            continue
         if releaser.error:
             raise releaser.error
         if not schedule.over and releaser.released < _TRIALS_PER_EXPERIMENT:
