@@ -1,7 +1,11 @@
 """Errors that users can act on. The command prints them without a traceback."""
 
 import difflib
+import os
 from collections.abc import Iterable
+
+# The environment variables that hold a user's keys.
+SECRETS = ("HF_TOKEN", "WANDB_API_KEY")
 
 
 class DgsweepError(Exception):
@@ -20,6 +24,13 @@ class SettingError(InputError):
     def __init__(self, path: Iterable[str | int], message: str) -> None:
         super().__init__(message)
         self.path = tuple(path)
+
+
+def masked(text: str) -> str:
+    """A library's error may quote a key, and errors are stored and shown."""
+    for key in filter(None, (os.environ.get(name, "").strip() for name in SECRETS)):
+        text = text.replace(key, "***")
+    return text
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:

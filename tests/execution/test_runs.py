@@ -87,12 +87,13 @@ def test_a_diverged_stage_fails_only_its_own_trials(tmp_path):
 
 def test_an_exception_fails_one_member_of_a_stack_and_is_retried_next_time(tmp_path, monkeypatch):
     def broken(*_):
-        raise RuntimeError("no Fisher today")
+        raise RuntimeError("no Fisher for hf_secret")
 
+    monkeypatch.setenv("HF_TOKEN", "hf_secret\r")
     with monkeypatch.context() as patch:
         patch.setattr("dgsweep_trainers.sequential.pulled.fisher_information", broken)
         rows = run(tmp_path, status=1, architectures=LSTM)
-    assert [row["error"] for row in rows] == [None, "RuntimeError: no Fisher today"]
+    assert [row["error"] for row in rows] == [None, "RuntimeError: no Fisher for ***"]
     assert [row["status"] for row in run(tmp_path, architectures=LSTM)] == ["done", "done"]
 
 

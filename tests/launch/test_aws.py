@@ -278,6 +278,36 @@ def test_down_ends_its_own_instances_and_lists_what_it_cannot_remove(cloud, monk
     assert cloud.states() == ["terminated", "running"]
 
 
+def start_someone_elses_head(cloud):
+    tags = {"ray-cluster-name": read_cluster_file(str(cloud.file)).name, "ray-node-type": "head"}
+    tagged = {"ResourceType": "instance", "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]}
+    cloud.ec2.run_instances(ImageId=cloud.image, MinCount=1, MaxCount=1, TagSpecifications=[tagged])
+
+
+def test_a_cluster_that_starts_while_the_question_waits_is_left_alone(cloud, monkeypatch):
+    monkeypatch.setattr("click.confirm", lambda *_, **__: start_someone_elses_head(cloud))
+    assert "is in use" in dgsweep("launch", cloud.file, "demo", status=2).output
+    assert cloud.states() == ["running"]
+
+
+def test_an_old_job_ends_no_newer_cluster_and_a_typo_does_not_stop_down(cloud):
+    cloud.job = PretendJob(1)
+    cloud.launch(status=1)
+    start_someone_elses_head(cloud)
+    assert "not that of the running cluster" in dgsweep("attach", cloud.file, status=2).output
+    assert cloud.states().count("running") == 1
+    cloud.file.write_text(cloud.file.read_text().replace("max_hours", "max_hour"))
+    assert f"on {REGION} of AWS account" in dgsweep("down", cloud.file).output
+    assert set(cloud.states()) == {"terminated"}
+
+
+def test_a_head_that_hangs_is_given_up_and_not_kept(cloud, monkeypatch):
+    monkeypatch.setattr("dgsweep.launch.ray_up.LEAST_ATTEMPT_SECONDS", 5)
+    monkeypatch.setenv("WHEN_RAY_STARTS", "sleep 60")
+    assert "was not ready within wait_minutes" in cloud.launch("--keep", status=1)
+    assert "running" not in cloud.states()
+
+
 def test_nothing_is_made_before_the_answer_is_yes(cloud):
     said = CliRunner().invoke(main, ["launch", str(cloud.file), "demo"], input="n\n").output
     assert "198.51.100.7/32" in said and "Launch?" in said

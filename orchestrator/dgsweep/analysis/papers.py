@@ -147,7 +147,7 @@ def _table(
 
 def _variants(evidence: Evidence, arms: dict[Printed, Arm]) -> list[str]:
     """Names what stands in for a method when it is not simply that method."""
-    notes = {}
+    notes: dict[str, None] = {}
     for number, arm in arms.items():
         usual, fixed = (
             METHODS[arm.method]().model_dump(),

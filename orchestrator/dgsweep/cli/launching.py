@@ -18,11 +18,11 @@ _to_option = click.option(
 )
 
 
-def _site(cluster: str, **settings: Any) -> "Site":
+def _site(cluster: str, to_launch: bool = True, **settings: Any) -> "Site":
     from dgsweep.launch.cluster_file import read_cluster_file
     from dgsweep.launch.lifecycle import open_site
 
-    return open_site(read_cluster_file(cluster).overriding(**settings))
+    return open_site(read_cluster_file(cluster, to_launch).overriding(**settings))
 
 
 @click.command()
@@ -70,8 +70,8 @@ def launch(
 ) -> None:
     """Run a sweep on a cluster, fetch its report and take the cluster down.
 
-    CLUSTER is a Ray cluster file, such as the cluster/aws.yaml that `init` writes. SWEEP is
-    `papers` unless given. Ctrl-C takes the cluster down too.
+    CLUSTER is a Ray cluster file, such as the cluster/aws.yaml that `init` writes. SWEEP is a
+    sweep file or a preset. Ctrl-C takes the cluster down too.
     """
     from dgsweep.launch.lifecycle import Launch
     from dgsweep.sweeps.document import preset_names
@@ -112,4 +112,6 @@ def down(cluster: str) -> None:
     """End a cluster and its job, and list anything that is left. Results are kept."""
     from dgsweep.launch import lifecycle
 
-    click.get_current_context().exit(0 if lifecycle.down(_site(cluster), click.echo) else 1)
+    click.get_current_context().exit(
+        0 if lifecycle.down(_site(cluster, to_launch=False), click.echo) else 1
+    )

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from dgsweep.errors import DgsweepError
+from dgsweep.errors import DgsweepError, masked
 from dgsweep.execution.demand import memory_advice
 from dgsweep.execution.messages import StackReport
 from dgsweep.execution.progress import Progress
@@ -143,7 +143,7 @@ class Schedule:
 
     def _fail(self, key: str, cause: str, traceback: str = "") -> None:
         self._failed[key] = cause
-        self._store.write_failure(key, cause, traceback)
+        self._store.write_failure(key, masked(cause), masked(traceback))
 
     def _release(self, stack: Stack) -> None:
         first = stack.stages[0]

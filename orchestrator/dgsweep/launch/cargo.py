@@ -5,6 +5,7 @@ import glob
 import os
 import shlex
 import shutil
+import tomllib
 from importlib import metadata
 from importlib.resources import files
 from itertools import takewhile
@@ -18,13 +19,12 @@ from rich.filesize import decimal
 
 from dgsweep.datasets.cache import file_stamp
 from dgsweep.datasets.vectors import is_vectors_name
-from dgsweep.errors import InputError
+from dgsweep.errors import SECRETS, InputError
 from dgsweep.hashing import digest
 from dgsweep.launch.nodes import CODE, JOB, KEYS, SHARED
 from dgsweep.sweeps.document import Place
 from dgsweep.sweeps.sweep import Sweep
 
-SECRETS = ("HF_TOKEN", "WANDB_API_KEY")
 _FOR_EVERY_MACHINE = ("HF_TOKEN",)
 _FOR_THE_DRIVER = ("WANDB_API_KEY", "WANDB_PROJECT", "WANDB_ENTITY", "WANDB_BASE_URL", "WANDB_MODE")
 
@@ -137,7 +137,7 @@ def restore_paths(sweep_file: Path, origins: dict[str, str]) -> None:
 def pinned_packages() -> list[str]:
     """dgsweep's dependencies, at the versions installed here."""
     pins = []
-    for needed in map(Requirement, metadata.requires("dgsweep") or []):
+    for needed in map(Requirement, _requirements()):
         if needed.marker is None or needed.marker.evaluate({"extra": "llm"}):
             # The head serves Ray's Jobs API.
             extras = sorted(needed.extras | ({"default"} if needed.name == "ray" else set()))
@@ -148,6 +148,15 @@ def pinned_packages() -> list[str]:
                 continue
             pins.append(f"{needed.name}{'[' + ','.join(extras) + ']' if extras else ''}=={version}")
     return pins
+
+
+def _requirements() -> list[str]:
+    # An editable install's metadata is as old as the install, and the code sent is today's.
+    project = Path(str(files("dgsweep"))).parents[1] / "pyproject.toml"
+    about = tomllib.loads(project.read_text()).get("project", {}) if project.is_file() else {}
+    if about.get("name") == "dgsweep":
+        return about["dependencies"] + about["optional-dependencies"].get("llm", [])
+    return metadata.requires("dgsweep") or []
 
 
 def _files_in(path: Path) -> list[Path]:
@@ -174,4 +183,6 @@ def _write_keys(path: Path, names: tuple[str, ...]) -> None:
     """Keys travel in a file, because Ray shows a job's variables and commands in clear."""
     path.touch(mode=0o600)
     given = (name for name in names if os.environ.get(name))
-    path.write_text("".join(f"export {name}={shlex.quote(os.environ[name])}\n" for name in given))
+    path.write_text(
+        "".join(f"export {name}={shlex.quote(os.environ[name].strip())}\n" for name in given)
+    )

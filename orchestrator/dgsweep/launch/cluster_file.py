@@ -1,6 +1,8 @@
 """A Ray cluster file, checked, with safe values where Ray's defaults are unsafe."""
 
+import difflib
 import json
+import os
 import re
 from dataclasses import dataclass, replace
 from importlib import metadata
@@ -21,6 +23,11 @@ SETUP_COMMANDS = ("setup_commands", "head_setup_commands", "worker_setup_command
 START_COMMANDS = ("head_start_ray_commands", "worker_start_ray_commands")
 _TEMPLATES = {"aws": "aws.yaml", "local": "ssh.yaml"}
 _SETTINGS = ("metadata", "dgsweep")
+# Ray takes any key in these, so a misspelt one would silently lose its setting.
+_OPEN_SECTIONS = {
+    "metadata": {"dgsweep"},
+    "provider": {"availability_zone", "cache_stopped_nodes", "use_internal_ips", "worker_ips"},
+}
 
 
 class LaunchSettings(Settings):
@@ -68,7 +75,8 @@ class ClusterFile:
         return InputError(f"{self.origin}: {message}")
 
 
-def read_cluster_file(source: str) -> ClusterFile:
+def read_cluster_file(source: str, to_launch: bool = True) -> ClusterFile:
+    """Unless `to_launch`, it needs only what names the cluster: a typo must not keep one up."""
     given = _parse(source)
     kind = given["provider"].get("type") if isinstance(given.get("provider"), dict) else None
     if not isinstance(kind, str) or kind not in _TEMPLATES:
@@ -79,7 +87,10 @@ def read_cluster_file(source: str) -> ClusterFile:
     # Ray's own defaults would install a nightly build and open the dashboard.
     template = yaml.safe_load((cluster_templates() / _TEMPLATES[kind]).read_bytes())
     config = {key: template[key] for key in ("auth_mode", *SETUP_COMMANDS, *START_COMMANDS)} | given
+    if not to_launch:
+        return _for_ending(source, config)
     _check_schema(source, config)
+    _check_what_ray_lets_pass(source, config)
     try:
         values = as_mapping(config.get("metadata", {}).get("dgsweep"), _SETTINGS)
         cluster = ClusterFile(source, config, checked(LaunchSettings, values, _SETTINGS))
@@ -89,8 +100,14 @@ def read_cluster_file(source: str) -> ClusterFile:
     return cluster
 
 
+def _for_ending(source: str, config: dict[str, Any]) -> ClusterFile:
+    cluster = ClusterFile(source, config, LaunchSettings())
+    _check_names(cluster)
+    return cluster
+
+
 def _parse(source: str) -> dict[str, Any]:
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     if not path.is_file():
         raise InputError(f"there is no cluster file {source}; `dgsweep init` writes some")
     try:
@@ -112,13 +129,33 @@ def _check_schema(source: str, config: dict[str, Any]) -> None:
         raise InputError(f"{source}: {place + ': ' if place else ''}{error.message}") from error
 
 
-def _check_safety(cluster: ClusterFile) -> None:
+def _check_what_ray_lets_pass(source: str, config: dict[str, Any]) -> None:
+    for section, known in _OPEN_SECTIONS.items():
+        for key in config.get(section, {}).keys() - known:
+            if near := difflib.get_close_matches(key, known, n=1, cutoff=0.8):
+                raise InputError(f"{source}: {section}.{key}: did you mean {near[0]!r}?")
+    for local in config.get("file_mounts", {}).values():
+        if not Path(os.path.expanduser(local)).exists():
+            raise InputError(f"{source}: file_mounts: there is no {local}")
+    fewest = sum(
+        kind.get("min_workers", 0) for kind in config.get("available_node_types", {}).values()
+    )
+    if fewest > config.get("max_workers", fewest):
+        raise InputError(f"{source}: the min_workers add up to more than max_workers")
+
+
+def _check_names(cluster: ClusterFile) -> None:
     config = cluster.config
     # The name goes into paths, shell commands and the names of AWS roles.
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,23}", cluster.name):
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,23}", str(config.get("cluster_name", ""))):
         raise cluster.fault("cluster_name must be 1 to 24 letters, digits, - and _")
     if not re.fullmatch(r"\w[\w.@-]*", config.get("auth", {}).get("ssh_user", "")):
         raise cluster.fault("auth.ssh_user must be the login on the machines")
+
+
+def _check_safety(cluster: ClusterFile) -> None:
+    _check_names(cluster)
+    config = cluster.config
     if config.get("docker"):
         raise cluster.fault("`docker` is not supported; install with setup_commands instead")
     commands = " ".join(command for key in START_COMMANDS for command in config[key])

@@ -7,7 +7,7 @@ from typing import Any
 
 from dgsweep.errors import InputError
 from dgsweep.launch.cluster_file import START_COMMANDS, ClusterFile
-from dgsweep.launch.messages import Job
+from dgsweep.launch.messages import JOB_FILE, Job
 from dgsweep.launch.nodes import MAILBOX, STORES
 from dgsweep.launch.site import Site, plain_name
 from dgsweep.launch.ssh import SSH_OPTIONS, Remote
@@ -16,6 +16,7 @@ from dgsweep.store.store import Store
 
 _PLACEHOLDERS = {"HEAD_ADDRESS", "YOUR_LOGIN"}
 _LEFT = "left: "
+_FETCHED = "fetched"
 
 
 class Lab(Site):
@@ -66,6 +67,8 @@ class Lab(Site):
         }
 
     def prepare(self, config: dict[str, Any], deadline: float) -> dict[str, Any]:
+        for note in (JOB_FILE, _FETCHED):
+            (self.notes / note).unlink(missing_ok=True)
         if self._store_to:
             Path(self._store_to).mkdir(parents=True, exist_ok=True)
         self.head().run(
@@ -84,6 +87,9 @@ class Lab(Site):
             "mailbox": MAILBOX,
             "stop_command": self._stop_everywhere(supervisor_too=False),
         }
+
+    def place(self) -> str:
+        return self.head().login
 
     def head(self) -> Remote:
         return Remote(self._head, self.cluster.config["auth"])
@@ -105,10 +111,17 @@ class Lab(Site):
         if job.store_to:
             place = f"{self.nodes.home}/{job.store}"
             self.head().run(f"mkdir -p {place}")
+            Path(job.store_to).mkdir(parents=True, exist_ok=True)
             self.head().fetch(place, Path(job.store_to), "--exclude=/checkpoints", "--exclude=.*")
+            # Fetching again later would put this plan over that of a newer run here.
+            self.notes.mkdir(parents=True, exist_ok=True)
+            (self.notes / _FETCHED).touch()
 
     def down(self) -> list[str]:
         lines = self.head().run(self._stop_everywhere(supervisor_too=True)).splitlines()
+        # Whatever ended the job, what it finished must not stay on the head alone.
+        if (note := self.notes / JOB_FILE).exists() and not (self.notes / _FETCHED).exists():
+            self.fetch_store(Job.model_validate_json(note.read_bytes()))
         return [line.removeprefix(_LEFT) for line in lines if line.startswith(_LEFT)]
 
     def lasting(self) -> list[str]:

@@ -61,16 +61,22 @@ class Launch:
         if not nearest.is_dir():
             raise InputError(f"the report cannot go to {self._report_to}: {nearest} is a file")
         store = self._site.check()
-        if self._site.is_up():
-            status = self._site.status()
-            if status is None or status.exit_status is None or not status.job.keep:
-                raise InputError(
-                    f"the cluster {self._site.cluster.name} is in use. {_next_steps(self._site)}"
-                    " For a second cluster, change cluster_name."
-                )
+        self._check_free()
         if store and Store(store).exists():
             self._outlook = outlook(self._sweep, Store(store))
         self._checked = True
+
+    def _check_free(self) -> None:
+        site = self._site
+        if not site.is_up():
+            return
+        status = site.status()
+        is_idle = status and status.exit_status is not None and status.job.keep
+        if not (status and is_idle) or site.runs_another(status.job):
+            raise InputError(
+                f"the cluster {site.cluster.name} is in use. {_next_steps(site)}"
+                " For a second cluster, change cluster_name."
+            )
 
     def describe(self) -> str:
         plan, hours = self._outlook, self._settings.max_hours
@@ -92,15 +98,18 @@ class Launch:
 
     def run(self, detach: bool) -> int:
         """Gives the job's exit status."""
+        # Again, because someone may have launched while the question waited for its answer.
+        self._check_free()
         deadline = time.time() + 3600 * self._settings.max_hours
-        leave_up, follower = self._keep, Follower(self._site, self._say)
+        leave_up, job, follower = False, None, Follower(self._site, self._say)
         try:
             with _handling(signal.default_int_handler, signal.SIGTERM):
                 # Once the head has the job, a closed terminal is no reason to end it.
                 with _handling(signal.default_int_handler, signal.SIGHUP):
                     job = self._start(deadline)
+                # Only now is there a supervisor to keep the time limit.
+                leave_up = self._keep or detach
                 if detach:
-                    leave_up = True
                     return 0
                 status = follower.follow()
                 follower.collect(status, job)
@@ -108,7 +117,7 @@ class Launch:
             if leave_up:
                 _say_it_is_up(self._site, deadline, self._say)
             else:
-                down(self._site, self._say)
+                _down_after(job, self._site, self._say)
         return status.exit_status or 0
 
     def _describe_wandb(self) -> dict[str, str]:
@@ -146,8 +155,13 @@ class Launch:
 
 def attach(site: Site, to: Path | None, say: Say) -> int:
     """Ctrl-C here leaves the job running."""
-    if site.status() is None:
+    if (last := site.status()) is None:
         raise InputError(f"the cluster {site.cluster.name} has no job; `dgsweep launch` starts one")
+    if site.runs_another(last.job):
+        raise InputError(
+            f"the job on record is not that of the running cluster {site.cluster.name}. If it was"
+            " launched elsewhere with another --out, name that bucket in metadata.dgsweep.bucket."
+        )
     follower = Follower(site, say)
     status = follower.follow()
     job = _as_known_here(site, status.job)
@@ -155,8 +169,17 @@ def attach(site: Site, to: Path | None, say: Say) -> int:
     if status.job.keep and site.is_up():
         _say_it_is_up(site, status.job.deadline, say)
     else:
-        down(site, say)
+        _down_after(status.job, site, say)
     return status.exit_status or 0
+
+
+def _down_after(job: Job | None, site: Site, say: Say) -> None:
+    """A computer that slept may wake to find a later launch under the same name."""
+    with contextlib.suppress(DgsweepError):
+        if job and site.runs_another(job):
+            say(f"This job's cluster has ended, and {site.cluster.name} now runs another.")
+            return
+    down(site, say)
 
 
 def down(site: Site, say: Say) -> bool:
@@ -178,7 +201,7 @@ def down(site: Site, say: Say) -> bool:
     if left:
         tell("\n  ".join([f"These are left, and {again} tries again:", *left]))
     else:
-        tell("Nothing is left running.")
+        tell(f"Nothing is left running on {site.place()}.")
     for kept in site.lasting():
         tell(f"Kept: {kept}.")
     return not left

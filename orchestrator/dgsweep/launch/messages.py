@@ -26,6 +26,8 @@ class Job(BaseModel):
     # How the head ends the cluster: a shell command, then the instances of a region, if any.
     stop_command: str
     region: str | None = None
+    # On AWS. A cluster's name can outlive its head, and be used again by someone else.
+    head_id: str | None = None
 
 
 class Status(BaseModel):

@@ -19,6 +19,8 @@ from dgsweep.launch.cluster_file import SETUP_COMMANDS, START_COMMANDS
 from dgsweep.launch.nodes import SHARED, Nodes
 
 RETRY_SECONDS = 10.0
+# However short the wait, an attempt has time to hear why AWS refuses.
+LEAST_ATTEMPT_SECONDS = 120.0
 # A new role takes some seconds to reach EC2, and capacity comes and goes.
 _MAY_PASS = re.compile(r"Invalid IAM Instance Profile|Insufficient\w*Capacity|LimitExceeded")
 _REFUSAL = re.compile(r"Node Launch Exception \(([\w.]+)\): (.*)")
@@ -52,7 +54,8 @@ def ray_up(
 ) -> None:
     (scratch / "cluster.json").write_text(json.dumps(config))
     give_up, last_reason = min(deadline, time.time() + 60 * wait_minutes), None
-    while not _succeeds(scratch, log, deadline):
+    attempt_seconds = max(60 * wait_minutes, LEAST_ATTEMPT_SECONDS)
+    while not _succeeds(scratch, log, min(deadline, time.time() + attempt_seconds)):
         output = re.sub(r"\x1b\[[0-9;]*m", "", log.read_text(errors="replace"))
         if not (refusal := _REFUSAL.search(output)):
             raise DgsweepError(f"the head did not start. From {log}:\n{_last_words(output)}")
@@ -91,7 +94,9 @@ def _succeeds(scratch: Path, log: Path, deadline: float) -> bool:
     try:
         return launcher.wait(max(0, deadline - time.time())) == 0
     except subprocess.TimeoutExpired:
-        raise DgsweepError(f"the time limit passed before the head was ready; see {log}") from None
+        raise DgsweepError(
+            f"the head was not ready within wait_minutes or the time limit; see {log}"
+        ) from None
     finally:
         if launcher.poll() is None:
             with contextlib.suppress(ProcessLookupError):

@@ -72,6 +72,14 @@ class Site(ABC):
         data = self.read_mail(STATUS)
         return Status.model_validate_json(data) if data else None
 
+    def runs_another(self, job: Job) -> bool:
+        """Whether the cluster of this name is up, and is not the one that was given this job."""
+        return False
+
+    @abstractmethod
+    def place(self) -> str:
+        """Where `down` looks."""
+
 
 def plain_name(sweep: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", sweep)

@@ -100,8 +100,11 @@ class Access:
         self.key_file.write_text(key["KeyMaterial"].rstrip() + "\n")
 
     def delete_key(self) -> None:
-        self._ec2.delete_key_pair(KeyName=self.name)
-        self.key_file.unlink(missing_ok=True)
+        named = [{"Name": "key-name", "Values": [self.name]}]
+        # Under another profile, the file is the key of a cluster that is still up.
+        if self._ec2.describe_key_pairs(Filters=named)["KeyPairs"]:
+            self._ec2.delete_key_pair(KeyName=self.name)
+            self.key_file.unlink(missing_ok=True)
 
     def _filters(self, vpc: str | None = None) -> list[dict[str, Any]]:
         named = [{"Name": "group-name", "Values": [self.name]}]

@@ -18,7 +18,7 @@ from dgsweep.launch.aws.fleet import Fleet
 from dgsweep.launch.aws.instances import Instances
 from dgsweep.launch.aws.roles import Roles
 from dgsweep.launch.cluster_file import ClusterFile
-from dgsweep.launch.messages import STATUS
+from dgsweep.launch.messages import STATUS, Job
 from dgsweep.launch.site import Site, plain_name
 from dgsweep.launch.ssh import Remote
 from dgsweep.store.s3 import S3Location
@@ -122,7 +122,19 @@ class Aws(Site):
             "mailbox": str(self._store._replace(prefix=self._mail_key("").rstrip("/"))),
             "stop_command": self.nodes.stop(supervisor_too=False),
             "region": self._account.region,
+            "head_id": self._head_id(),
         }
+
+    def runs_another(self, job: Job) -> bool:
+        return self._head_id() not in (None, job.head_id)
+
+    @aws_errors()
+    def place(self) -> str:
+        return f"{self._account.region} of AWS account {self._account.id}"
+
+    @aws_errors()
+    def _head_id(self) -> str | None:
+        return (self._instances.head() or {}).get("InstanceId")
 
     @aws_errors()
     def head(self) -> Remote:
@@ -171,7 +183,13 @@ class Aws(Site):
 
     def lasting(self) -> list[str]:
         note = self.notes / "bucket"
-        return [f"the bucket {note.read_text()}, with the results"] if note.exists() else []
+        kept = [f"the bucket {note.read_text()}, with the results"] if note.exists() else []
+        # A key is deleted with its cluster, so one that remains points to a cluster that may.
+        regions = sorted(key.parent.name for key in self.notes.parent.glob("*/key.pem"))
+        others = (region for region in regions if region != self._account.region)
+        return kept + [
+            f"any cluster of this name in {r}; set provider.region to end it" for r in others
+        ]
 
     def _end_instances(self) -> list[str]:
         """Lists what remains. A head that is going down may still start a worker."""
@@ -201,6 +219,15 @@ class Aws(Site):
         for key in ("aws_credentials", "security_group"):
             if key in cluster.provider:
                 raise cluster.fault(f"remove provider.{key}; a launch arranges that itself")
+        head = cluster.config["available_node_types"].get(self._fleet.head_type, {})
+        if head.get("min_workers") or head.get("max_workers"):
+            raise cluster.fault(
+                "the head's node type cannot have workers; give them a type of their own"
+            )
+        for name, node in self._fleet.node_configs.items():
+            for key in ("SecurityGroupIds", "SubnetIds"):
+                if not isinstance(node.get(key, []), list):
+                    raise cluster.fault(f"{name}: {key} must be a list")
         for key in ("SecurityGroupIds", "IamInstanceProfile"):
             self._fleet.given(key)
         if bool(self._fleet.given("KeyName")) != ("ssh_private_key" in cluster.config["auth"]):

@@ -12,7 +12,7 @@ from typing import Self
 
 import psutil
 
-from dgsweep.errors import DgsweepError
+from dgsweep.errors import DgsweepError, masked
 from dgsweep.reports.wandb.destination import Destination
 from dgsweep.store.store import Store
 
@@ -87,8 +87,8 @@ class Publisher:
                 return f"{int(rest):,} runs are up to date in {self._to}.{view}"
             elif word == "error":
                 raise PublishError(
-                    f"could not publish to {self._to} ({rest}). The results are safe in the store,"
-                    " and `dgsweep publish` sends what is missing."
+                    f"could not publish to {self._to} ({masked(rest)}). The results are safe"
+                    " in the store, and `dgsweep publish` sends what is missing."
                 )
 
     def _listen(self) -> None:
