@@ -8,6 +8,7 @@ import tempfile
 import time
 from unittest import mock
 
+import numpy as np
 from rich.console import Console
 
 from dgsweep.execution import cluster
@@ -43,14 +44,27 @@ def run_case(name, folder):
         run_sweep(sweep, Store(folder), Console(stderr=True), address="local")
 
 
-def busy_share(spans, slots):
-    """From when the last slot came up until the last stack started."""
-    first_starts = {}
-    for worker, start, _ in sorted(spans):
-        first_starts.setdefault(worker, start)
-    since, until = sorted(first_starts.values())[slots - 1], max(start for _, start, _ in spans)
-    busy = sum(max(0, min(end, until) - max(start, since)) for _, start, end in spans)
-    return busy / (slots * (until - since)), until - since
+def busy_shares(records, slots):
+    """From when the last slot came up: until work first runs short, and until the last start.
+
+    Work is short when fewer stacks than slots are running or have all their parents done.
+    """
+    stacks = {tuple(about["stack"]): about for about in records.values()}.values()
+    start, end = np.array([about["busy"] for about in stacks]).T
+    ready = np.array(
+        [max((records[k]["busy"][1] for k in s["parents"]), default=0) for s in stacks]
+    )
+    workers = np.array([about["worker"] for about in stacks])
+    since = sorted(start[workers == worker].min() for worker in set(workers))[slots - 1]
+    short = min(at for at in end if at > since and ((ready <= at) & (at < end)).sum() < slots)
+    return [
+        (
+            np.clip(np.minimum(end, at) - np.maximum(start, since), 0, None).sum()
+            / (slots * (at - since)),
+            at - since,
+        )
+        for at in (short, start.max())
+    ]
 
 
 def main():
@@ -66,16 +80,17 @@ def main():
         )
         store = Store(folder)
         trials = store.read_manifest()[0].trials
-        records = store.finished({key for trial in trials for key in trial.stages}).values()
-    spans = {(about["worker"], *about["busy"]) for about in records}
-    print(
-        f"{len(trials):,} trials, {len(records):,} stages, {len(spans):,} stacks in {seconds:.0f} s"
-    )
+        records = store.finished({key for trial in trials for key in trial.stages})
+    stacks = len({tuple(about["stack"]) for about in records.values()})
+    print(f"{len(trials):,} trials, {len(records):,} stages, {stacks:,} stacks in {seconds:.0f} s")
     print(f"driver's peak memory: {peak:.0f} MB")
     if case != "memory":
-        share, window = busy_share(spans, CASES[case][0]["num_cpus"])
-        devices = sorted({about["gpus"] for about in records})
-        print(f"slots busy: {share:.1%} of {window:.0f} s; CUDA_VISIBLE_DEVICES: {devices}")
+        shares = busy_shares(records, CASES[case][0]["num_cpus"])
+        for until, (share, window) in zip(
+            ("work runs short", "the last start"), shares, strict=True
+        ):
+            print(f"slots busy until {until}: {share:.1%} of {window:.0f} s")
+        print("CUDA_VISIBLE_DEVICES:", sorted({about["gpus"] for about in records.values()}))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ def _sleep(order, shared, store, team, slot):
     luck = 0.7 + 0.6 * int(stack.keys[0][:4], 16) / 2**16
     time.sleep(float(os.environ["SLEEP_SECONDS"]) * luck * stack.stages[0].cost / 4.8e8)
     about = {"stack": stack.keys, "busy": [started, time.time()], "worker": os.getpid()}
+    about["parents"] = [stage.parent.key for stage in stack.stages if stage.parent]
     about["gpus"] = os.environ["CUDA_VISIBLE_DEVICES"]
     for key in stack.keys:
         if key in stack.keep_weights:

@@ -119,7 +119,10 @@ class Store:
         )
 
     def write_record(self, key: str, record: Record) -> None:
-        self._records.write(key, _parquet(record.to_table(), use_dictionary=False))
+        table = record.to_table()
+        encodings = dict.fromkeys(table.column_names, "BYTE_STREAM_SPLIT")
+        encodings["row"] = "DELTA_BINARY_PACKED"
+        self._records.write(key, _parquet(table, use_dictionary=False, column_encoding=encodings))
         self._failures.discard([key])
 
     def read_record(self, key: str) -> Record | None:
