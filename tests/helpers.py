@@ -10,6 +10,8 @@ from click.testing import CliRunner
 
 from dgsweep.cli import main
 
+# The title of a Tune actor's process, which Tune's wrapper class gives it between calls.
+SLOT = "ray::(Slot|ResourceTrainable)"
 TINY = {
     "data": {"name": "demo", "reviews": 60},
     "targets": ["kitchen"],

@@ -10,6 +10,7 @@ import itertools
 import logging
 import os
 import random
+import re
 import resource
 import secrets
 import tempfile
@@ -27,7 +28,7 @@ from werkzeug.serving import make_server
 
 from dgsweep.store.store import Store
 from tests.aws import REGION, aws_environment
-from tests.helpers import predictions, run, start, sweep_file
+from tests.helpers import SLOT, predictions, run, start, sweep_file
 
 OUT = f"s3://results/sweep?region={REGION}"
 FAULTS = ("worker", "slot", "node", "driver", "s3", "disk", "record")
@@ -88,17 +89,19 @@ class Chaos:
         found = []
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                if title in " ".join(process.cmdline()):
+                if re.search(title, " ".join(process.cmdline())):
                     found.append(process)
         return found
 
     def kill(self, title):
         wait_until(lambda: self.processes(title), self.driver)
-        self._draws.choice(self.processes(title)).kill()
+        # It may be on its way out already, after the fault before.
+        with contextlib.suppress(IndexError, psutil.NoSuchProcess):
+            self._draws.choice(self.processes(title)).kill()
 
     def inject(self, fault):
         if fault in ("worker", "slot"):
-            self.kill("ray::RayTrainWorker" if fault == "worker" else "ray::Slot")
+            self.kill("ray::RayTrainWorker" if fault == "worker" else SLOT)
         elif fault == "node":
             nodes = sorted(self._cluster.worker_nodes, key=lambda node: node.node_manager_port)
             self._cluster.remove_node(self._draws.choice(nodes), allow_graceful=False)

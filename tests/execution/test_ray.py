@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import json
 import os
+import re
 import signal
 import socket
 import time
@@ -13,7 +14,7 @@ import psutil
 import pytest
 
 from dgsweep.store.store import Store
-from tests.helpers import dgsweep, predictions, run, start, sweep_file
+from tests.helpers import SLOT, dgsweep, predictions, run, start, sweep_file
 
 SWEEP = {
     "architectures": [{"name": "cnn", "filters": 4}, {"name": "lstm", "hidden": 4}],
@@ -105,7 +106,7 @@ class Running:
         found = []
         for process in self.family:
             with contextlib.suppress(psutil.Error):
-                if title in " ".join(process.cmdline()):
+                if re.search(title, " ".join(process.cmdline())):
                     found.append(process)
         return found
 
@@ -126,7 +127,7 @@ def test_train_workers_under_tune_read_shared_memory_and_stay_on_loopback(tmp_pa
     }
     with Running(tmp_path, env=environment, cwd=tmp_path) as running:
         running.wait_for_records(2)
-        assert running.named("ray::Slot")
+        assert running.named(SLOT)
         assert running.named("ray::TrainController")
         workers = {process.pid for process in running.named("ray::RayTrainWorker")}
         listening = []
@@ -160,7 +161,7 @@ def test_kills_and_interrupts_change_no_result(tmp_path, unbroken):
         assert not psutil.wait_procs(running.named("ray::RayTrainWorker"), timeout=20)[1]
     assert "pending" in dgsweep("status", running.out, status=1).stdout
     with Running(tmp_path, "--set", "resources.slots=1") as running:
-        for title in ("ray::RayTrainWorker", "ray::Slot"):
+        for title in ("ray::RayTrainWorker", SLOT):
             running.wait_for_records(4)
             running.named(title)[0].kill()
         assert running.finish().count("A worker was lost") == 2
