@@ -52,9 +52,9 @@ def hook(event, arguments):
         note(connects_to=arguments[1][0])
     elif event == "socket.getaddrinfo" and arguments[0]:
         note(connects_to=str(arguments[0]))
-    elif event == "socket.connect":
+    elif event == "open":
         module = sys.modules.get("dgsweep.execution.train")
-        if module and not hasattr(module, "spied_on"):
+        if hasattr(module, "train_stack") and not hasattr(module, "spied_on"):
             spy_on(module)
 
 sys.addaudithook(hook)
