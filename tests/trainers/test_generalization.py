@@ -12,7 +12,7 @@ from scipy import optimize, stats
 
 from dgsweep_trainers.catalog import METHODS
 from dgsweep_trainers.generalization.alignment import squared_mmd
-from dgsweep_trainers.generalization.erm import Sources, risks
+from dgsweep_trainers.generalization.erm import Sources
 from dgsweep_trainers.generalization.risks import smoothed_quantile
 from dgsweep_trainers.loop import Loop
 from tests.trainers.toys import TARGET, build, examples, on_device, toy_job, train
@@ -302,7 +302,9 @@ def test_moe_without_weights_is_separate_experts_and_a_source_does_not_vouch_for
     own = torch.stack(
         [expert(h) for expert, h in zip(learner.experts, batch.features, strict=True)]
     )
-    torch.testing.assert_close(learner.loss(batch, LoopAt()), risks(own, batch.labels).sum())
+    torch.testing.assert_close(
+        learner.loss(batch, LoopAt()), learner.risks(own, batch.labels).sum()
+    )
     learner = learner_for("moe")
     # With zero features, a source's texts can reach no expert's weights.
     only_first = replace(batch, features=batch.features * torch.tensor([1, 0, 0]).view(3, 1, 1))

@@ -62,3 +62,8 @@ class Examples:
 
     def __getitem__(self, rows: Rows) -> "Examples":
         return Examples(self.texts[rows], self.labels[rows], self.domains[rows])
+
+    def balancing_weights(self, classes: int) -> np.ndarray:
+        """A weight per class that gives each the same share of the loss, and averages 1."""
+        counts = np.bincount(self.labels, minlength=classes)
+        return len(self) / np.count_nonzero(counts) / np.maximum(counts, 1)

@@ -40,8 +40,12 @@ class Job:
     domains: tuple[str, ...]
     train: Examples
     validation: Examples
+    # The number of word ids, and their first vectors, for an architecture that reads them.
+    vocabulary: int = 0
     vectors: np.ndarray | None = None
+    # Unlabelled text of the target, and of the sources.
     unlabelled: Texts | None = None
+    source_text: Texts | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from dgsweep_trainers.examples import Examples, Texts
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.optimiser import Group
 from dgsweep_trainers.streams import stream, stream_seed
+from dgsweep_trainers.validation import validation_scores
 from dgsweep_trainers.weights import WORD_ROWS, Weights
 
 # The output that a method is scored on. It may record others beside it.
@@ -53,9 +54,12 @@ class Learner(nn.Module):
         self.diagnostics: list[dict[str, float]] = [{} for _ in job.members]
         # Plain modules are made on the CPU, so that a seed means the same weights on any device.
         torch.default_generator.manual_seed(stream_seed(job.members[0].seed, "modules"))
+        self.class_weights: Tensor | None = None
+        if job.settings.class_weights:
+            self.class_weights = job.runtime.tensor(job.train.balancing_weights(job.classes))
         self.backbone: Backbone = job.architecture.build(job)
         self.head = self.backbone.new_head(job.classes)
-        self._inherit()
+        self.inherit()
 
     # Training
 
@@ -81,14 +85,28 @@ class Learner(nn.Module):
 
     def cross_entropy(self, logits: Tensor, batch: Examples) -> Tensor:
         """The batch mean for each model."""
-        labels = self.job.runtime.tensor(batch.labels)
-        losses = F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
-        return losses.view(labels.shape).mean(dim=1)
+        return self.example_losses(logits, self.job.runtime.tensor(batch.labels)).mean(dim=1)
+
+    def example_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Cross-entropies in the shape of `labels`, with any class weights applied."""
+        weights = self.class_weights
+        losses = F.cross_entropy(logits.flatten(0, -2), labels.flatten(), weights, reduction="none")
+        return losses.view(labels.shape)
+
+    def lr_factor(self, epoch: int) -> float:
+        """The method's own schedule. Epochs count from 0."""
+        return 1.0
 
     # Evaluation
 
     def before_evaluation(self) -> None:
         """Called in evaluation mode whenever the weights have changed."""
+
+    def validation_scores(self) -> list[dict[str, float]]:
+        """Each member's loss, accuracy and macro-f1, which decide its best epoch."""
+        job = self.job
+        outputs = self.evaluate(self.validation_outputs, job.validation.texts)[MAIN_OUTPUT]
+        return [validation_scores(own, job.validation, job.settings) for own in outputs]
 
     def outputs(self, texts: Texts) -> dict[str, Tensor]:
         """Log-probabilities by name, with `MAIN_OUTPUT` among them."""
@@ -160,7 +178,8 @@ class Learner(nn.Module):
             yield
 
     @torch.no_grad()
-    def _inherit(self) -> None:
+    def inherit(self) -> None:
+        """Starts each member that has a parent from that parent's weights."""
         for index, member in enumerate(self.job.members):
             if member.parent:
                 with self.only(index):

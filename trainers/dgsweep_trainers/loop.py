@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
+from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.optimiser import Optimiser
 from dgsweep_trainers.streams import stream, stream_seed
-from dgsweep_trainers.validation import Standing, validation_scores
+from dgsweep_trainers.validation import Standing
 
 
 class Loop:
@@ -73,7 +73,8 @@ class Loop:
         loss.sum().backward()
         self.job.runtime.team.average(optimiser.gradients)
         # A method or a schedule that changes the rate trains in a stack of one.
-        optimiser.step(self.job.settings.lr * self.standings[members[0]].lr_factor, len(members))
+        factor = self.standings[members[0]].lr_factor * self.learner.lr_factor(self.epoch)
+        optimiser.step(self.job.settings.lr * factor, len(members))
         if group == "model":
             self.loss_sum += loss.detach()
             self.updates += 1
@@ -95,15 +96,14 @@ class Loop:
 
     @torch.no_grad()
     def _validate(self) -> None:
-        learner, validation = self.learner, self.job.validation
+        learner = self.learner
         learner.eval()
         learner.before_evaluation()
-        outputs = learner.evaluate(learner.validation_outputs, validation.texts)[MAIN_OUTPUT]
+        each_scores = learner.validation_scores()
         train_losses = (self.loss_sum / self.updates).tolist()
         self.loss_sum.zero_()
         self.updates = 0
-        for position, member in enumerate(learner.members):
-            scores = validation_scores(outputs[position], validation)
+        for position, (member, scores) in enumerate(zip(learner.members, each_scores, strict=True)):
             if self.standings[member].observe(train_losses[position], scores, self.job.settings):
                 for parameter, best in zip(learner.parameters(), self.best, strict=True):
                     current = parameter.view(len(learner.members), -1)[position]

@@ -1,4 +1,4 @@
-"""AdamW and SGD over persistent gradient buffers, with clipping per member of a stack."""
+"""Optimisers over persistent gradient buffers, with clipping per member of a stack."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 
 from dgsweep_trainers.settings import TrainSettings
+
+# The defaults of Keras and TensorFlow, with which the adaptation baselines were published.
+_RMSPROP_DECAY, _RMSPROP_EPSILON, _ADAGRAD_START = 0.9, 1e-6, 0.1
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,7 @@ class Group:
     decayed: list[Tensor]
     undecayed: list[Tensor]
     betas: tuple[float, float] = (0.9, 0.999)
+    lr_factor: float = 1.0
 
     @property
     def parameters(self) -> list[Tensor]:
@@ -30,7 +34,8 @@ class Optimiser:
         self._renew_gradients()
         adam = self.parameters if settings.optimizer == "adamw" else []
         self._means = [torch.zeros_like(parameter) for parameter in adam]
-        self._squares = [torch.zeros_like(parameter) for parameter in adam]
+        scaled = self.parameters if settings.optimizer != "sgd" else []
+        self._squares = [torch.zeros_like(parameter) for parameter in scaled]
         self._steps = torch.zeros((), device=self.parameters[0].device)
 
     def state(self) -> list[Tensor]:
@@ -53,18 +58,35 @@ class Optimiser:
         split = len(self._group.decayed)
         for part, decay in ((slice(split), self._settings.weight_decay), (slice(split, None), 0.0)):
             if self.parameters[part]:
-                self._update(part, lr, decay)
+                self._update(part, lr * self._group.lr_factor, decay)
 
     def _update(self, part: slice, lr: float, decay: float) -> None:
         parameters, gradients = self.parameters[part], self.gradients[part]
-        if self._settings.optimizer == "sgd":
-            if decay:
-                torch._foreach_mul_(parameters, 1 - lr * decay)
+        kind, squares = self._settings.optimizer, self._squares[part]
+        if kind == "adamw":
+            self._adamw(part, lr, decay)
+            return
+        if decay:
+            torch._foreach_mul_(parameters, 1 - lr * decay)
+        if kind == "sgd":
             torch._foreach_add_(parameters, gradients, alpha=-lr)
             return
+        if kind == "rmsprop":
+            torch._foreach_mul_(squares, _RMSPROP_DECAY)
+            torch._foreach_addcmul_(squares, gradients, gradients, 1 - _RMSPROP_DECAY)
+            scales = torch._foreach_sqrt(squares)
+            torch._foreach_add_(scales, _RMSPROP_EPSILON)
+        else:
+            torch._foreach_addcmul_(squares, gradients, gradients)
+            scales = torch._foreach_add(squares, _ADAGRAD_START)
+            torch._foreach_sqrt_(scales)
+        torch._foreach_addcdiv_(parameters, gradients, scales, -lr)
+
+    def _adamw(self, part: slice, lr: float, decay: float) -> None:
+        parameters = self.parameters[part]
         torch._fused_adamw_(
             parameters,
-            gradients,
+            self.gradients[part],
             self._means[part],
             self._squares[part],
             [],

@@ -10,6 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field
 Access = Literal["none", "unlabelled", "labelled"]
 # How a method meets its sources: in a chain, all at once, each alone, or an ordering's last alone.
 Course = Literal["sequential", "pooled", "each", "last"]
+# What an architecture is given: word ids with or without their vectors, or the bytes of the texts.
+Reads = Literal["vectors", "words", "text"]
+# The architecture of the trials whose method brings its own.
+OWN = "own"
 
 
 @dataclass(frozen=True)
@@ -36,13 +40,18 @@ class TrainSettings(Settings):
     batch_size: int = Field(16, ge=1, le=65_536)
     lr: float = Field(0.001, gt=0)
     weight_decay: float = Field(0.01, ge=0)
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "sgd", "rmsprop", "adagrad"] = "adamw"
     schedule: Literal["constant", "plateau"] = "constant"
     clip: float | None = Field(None, gt=0)
     patience: int | None = Field(10, ge=1)
     monitor: Literal["loss", "accuracy", "macro-f1"] = "loss"
     max_tokens: int = Field(40, ge=1, le=8192)
     precision: Literal["auto", "bfloat16", "float32", "float64"] = "auto"
+    class_weights: bool = False
+
+    def content(self) -> dict[str, Any]:
+        """The settings that go into a stage's key. Stored stages without weights keep theirs."""
+        return self.model_dump(exclude=set() if self.class_weights else {"class_weights"})
 
 
 class Component(Settings):
@@ -63,6 +72,7 @@ class Component(Settings):
 
 
 class ArchitectureSettings(Component):
+    reads: ClassVar[Reads] = "vectors"
     gated: ClassVar[bool] = False
     # Roughly the multiply-adds whose time one token takes. Schedules put costly stages first.
     token_cost: ClassVar[float] = 4e5
@@ -70,9 +80,19 @@ class ArchitectureSettings(Component):
     stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 1, "cuda": 1}
 
 
+class OwnNetwork(ArchitectureSettings):
+    """The backbone of one method, which takes its sizes from that method's settings."""
+
+    name = OWN
+
+
 class MethodSettings(Component):
     course: ClassVar[Course]
     access: ClassVar[Access] = "none"
+    # Whether it is also given the sources' unlabelled text.
+    reads_source_text: ClassVar[bool] = False
+    # A method with a network of its own ignores the sweep's architectures.
+    network: ClassVar[type[OwnNetwork] | None] = None
     needs_gates: ClassVar[bool] = False
     # The plainer methods to compare it with. Reports take the first that the sweep has.
     baselines: ClassVar[tuple[str, ...]] = ("erm", "combined")
@@ -80,6 +100,14 @@ class MethodSettings(Component):
     min_sources: ClassVar[int] = 1
     min_batch_size: ClassVar[int] = 1
     search_space: ClassVar[Space] = {}
+
+    def phases(self) -> int:
+        """How many stages in a row train on the same domains, unless the course is sequential."""
+        return 1
+
+    def is_seeded(self) -> bool:
+        """If not, one stage serves every seed."""
+        return True
 
     def at_stage(self, position: int) -> "MethodSettings":
         """The method that trains stage `position` (from 1). Equal answers share the stage."""

@@ -12,7 +12,9 @@ _PLATEAU_DIVISOR = 3
 _PLATEAU_MIN_LR = 1e-4
 
 
-def validation_scores(log_probabilities: np.ndarray, examples: Examples) -> dict[str, float]:
+def validation_scores(
+    log_probabilities: np.ndarray, examples: Examples, settings: TrainSettings
+) -> dict[str, float]:
     """The loss over all rows, and the other scores as unweighted means over the domains."""
     classes = log_probabilities.shape[1]
     cells = (examples.domains * classes + examples.labels) * classes + log_probabilities.argmax(1)
@@ -22,8 +24,11 @@ def validation_scores(log_probabilities: np.ndarray, examples: Examples) -> dict
     hits = confusion.diagonal(axis1=1, axis2=2)
     mentions = confusion.sum(1) + confusion.sum(2)
     f1 = (2 * hits / np.maximum(mentions, 1)).sum(1) / (mentions > 0).sum(1)
+    losses = -log_probabilities[np.arange(len(examples)), examples.labels]
+    if settings.class_weights:
+        losses = losses * examples.balancing_weights(classes)[examples.labels]
     return {
-        "loss": -float(log_probabilities[np.arange(len(examples)), examples.labels].mean()),
+        "loss": float(losses.mean()),
         "accuracy": 100 * float((hits.sum(1) / confusion.sum(axis=(1, 2))).mean()),
         "macro-f1": 100 * float(f1.mean()),
     }

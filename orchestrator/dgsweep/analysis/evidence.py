@@ -11,6 +11,7 @@ from dgsweep.analysis.scores import WHOLE, unseen
 from dgsweep.analysis.selection import Choice, chosen_output, select
 from dgsweep.analysis.study import Study
 from dgsweep.store.manifest import Cell, Trial
+from dgsweep_trainers.settings import OWN
 
 NOT_PREDICTED = -1
 _ACCESS = {"none": "none", "unlabelled": "unlabelled text", "labelled": "labels"}
@@ -75,7 +76,8 @@ class Evidence:
     def __init__(self, study: Study, rule: str) -> None:
         self.study, self.manifest, self.rule = study, study.manifest, rule
         self.targets = list(dict.fromkeys(cell.target for cell in study.cells))
-        self.architectures = list(dict.fromkeys(cell.architecture for cell in study.cells))
+        labels = dict.fromkeys(cell.architecture for cell in study.cells)
+        self.architectures = [label for label in labels if label != OWN] or [OWN]
         self.sample = cache(self._sample)
         self.choice = cache(self._choice)
 
@@ -90,7 +92,8 @@ class Evidence:
         return [self._arm(cells, rule) for (_, _, rule), cells in groups.items()]
 
     def arms_of(self, architecture: str) -> list[Arm]:
-        return [arm for arm in self.arms if arm.architecture == architecture]
+        """With the methods that bring their own, which stand beside every architecture."""
+        return [arm for arm in self.arms if arm.architecture in (architecture, OWN)]
 
     def find(self, architecture: str, method: str, **settings: object) -> Arm | None:
         """An arm of a method with these settings fixed: the one of that name, or else the first."""
@@ -107,6 +110,9 @@ class Evidence:
     def baseline(self, arm: Arm) -> Arm | None:
         """The plainer method that this one must beat, with the same ordering rule if it has one."""
         arms = self.arms_of(arm.architecture)
+        unadapted = (a for a in arms if a.method == arm.method and a.access == "none" != arm.access)
+        if control := next(unadapted, None):
+            return control
         for method in self.manifest.methods[arm.label]["baselines"]:
             found = [other for other in arms if other.method == method != arm.method]
             if found:

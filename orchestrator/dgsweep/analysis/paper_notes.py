@@ -61,9 +61,11 @@ def differences(
         setup = manifest.setups[label]
         if setup["name"] == "encoder" and setup["input"] not in _PAPER_ENCODERS:
             found.append(f"the encoder {setup['input']}, not BERT-base")
-        elif setup["name"] != "encoder" and setup["input"] != "glove-840b":
+        elif setup["name"] != "encoder" and setup["input"] not in ("glove-840b", ""):
             found.append(f"word vectors {setup['input']}, not GloVe 840B")
-        kind = ARCHITECTURES[setup["name"]]
+        if (kind := ARCHITECTURES.get(setup["name"])) is None:
+            found += [f"{name} {v}" for name, v in given.items() if name.startswith("train.")]
+            continue
         usual = {"train": TrainSettings(**kind.train_defaults), "architecture": kind()}
         for name, value in given.items():
             part, _, setting = name.partition(".")

@@ -15,6 +15,7 @@ from dgsweep.analysis.policies import ANTI_CURRICULUM, POLICIES, under_policy
 from dgsweep.analysis.scores import accuracy, class_f1, confusion_of, macro_f1
 from dgsweep.analysis.selection import RULE_NAMES
 from dgsweep.analysis.table import Entry, Figure, Table
+from dgsweep_trainers.settings import OWN
 
 # Beyond this, `dgsweep results` is the place to look.
 MAX_ORDERINGS_SHOWN = 24
@@ -206,7 +207,7 @@ class ArchitectureTables:
         """By label, the names of the settings that vary."""
         tried: dict[str, set[str]] = {}
         for trial in self._evidence.manifest.trials:
-            if trial.architecture == self.architecture:
+            if trial.architecture in (self.architecture, OWN):
                 tried.setdefault(trial.label, set()).update([trial.settings] * (not trial.waiting))
         searched = {}
         for label, texts in tried.items():

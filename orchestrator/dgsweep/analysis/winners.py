@@ -5,6 +5,7 @@ from typing import Any
 
 from dgsweep.analysis.evidence import Evidence
 from dgsweep.store.manifest import Trial
+from dgsweep_trainers.settings import OWN
 
 
 def winning_sweeps(evidence: Evidence) -> list[tuple[str, dict[str, Any]]]:
@@ -37,6 +38,8 @@ def _sweep(evidence: Evidence, cells: list[Trial], settings: str) -> dict[str, A
         "select": list(manifest.select) if len(sources) > 1 else ["source"],
         "metric": manifest.metric,
     }
+    if first.architecture == OWN:
+        del sweep["architectures"]
     if course in ("sequential", "last"):
         sweep["orderings"] = [cell.ordering_rule or list(cell.ordering) for cell in cells]
     return sweep

@@ -13,13 +13,13 @@ from dgsweep.datasets.models import Model, ModelFacts
 from dgsweep.datasets.splits import Shares
 from dgsweep.datasets.suites import Suite
 from dgsweep.datasets.vectors import Vectors, matrix_of
-from dgsweep.datasets.words import WORDS_VERSION, word_tables
+from dgsweep.datasets.words import WORDS_VERSION, byte_table, word_tables
 from dgsweep.errors import SettingError
 from dgsweep.hashing import digest
 from dgsweep_trainers.architectures.settings import Encoder, Transformer
 from dgsweep_trainers.settings import ArchitectureSettings, TrainSettings
 
-ROWS, WORD_TOKENS, VECTORS = "rows", "words", "vectors"
+ROWS, WORD_TOKENS, VOCABULARY, VECTORS, BYTES = "rows", "words", "vocabulary", "vectors", "bytes"
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,10 @@ class Inputs:
         self._tables: dict[str, pa.Table] = {}
         self._makers: dict[str, Callable[[], pa.Table]] = {
             ROWS: lambda: self.dataset.rows,
-            WORD_TOKENS: lambda: word_tables(self.dataset)[0],
-            VECTORS: lambda: self.vectors.table(word_tables(self.dataset)[1]),
+            WORD_TOKENS: lambda: self._words[0],
+            VOCABULARY: lambda: pa.table({"word": self._words[1]}),
+            VECTORS: lambda: self.vectors.table(self._words[1]),
+            BYTES: lambda: byte_table(self.dataset.texts),
         }
 
     @cached_property
@@ -60,10 +62,11 @@ class Inputs:
     def pending_downloads(self, architectures: Iterable[ArchitectureSettings]) -> list[Download]:
         files = [file for file in self.suite.downloads() if file.needs_network]
         for architecture in architectures:
-            if not isinstance(architecture, Encoder):
+            if isinstance(architecture, Encoder):
+                model = self.model(architecture)
+                files += [model.download()] if model.needs_network else []
+            elif architecture.reads == "vectors":
                 files += [file for file in self.vectors.downloads() if file.needs_network]
-            elif self.model(architecture).needs_network:
-                files.append(self.model(architecture).download())
         return list(dict.fromkeys(files))
 
     def reading(self, architecture: ArchitectureSettings, train: TrainSettings) -> Reading:
@@ -73,6 +76,11 @@ class Inputs:
             return self._encoder_reading(architecture, train.max_tokens, fingerprint)
         if not self.readable:
             return Reading(architecture, "not downloaded", ())
+        if architecture.reads == "text":
+            return Reading(architecture, digest(fingerprint), (BYTES,))
+        if architecture.reads == "words":
+            tables = (WORD_TOKENS, VOCABULARY)
+            return Reading(architecture, digest(fingerprint, WORDS_VERSION), tables)
         if isinstance(architecture, Transformer) and self._vector_size % architecture.heads:
             raise SettingError(
                 ["vectors"],
@@ -80,7 +88,7 @@ class Inputs:
                 f" {self._vector_size}; set its `heads`",
             )
         identity = digest(fingerprint, WORDS_VERSION, self._vectors_identity)
-        return Reading(architecture, identity, (WORD_TOKENS, VECTORS))
+        return Reading(architecture, identity, (WORD_TOKENS, VOCABULARY, VECTORS))
 
     def vector_coverage(self) -> float:
         """The share of the running words that have a vector."""
@@ -105,6 +113,10 @@ class Inputs:
         self._makers[name] = lambda: model.tokens(self.dataset, max_tokens)
         identity = digest(fingerprint, model.identity)
         return Reading(model.pinned(encoder), identity, (name,), model.facts)
+
+    @cached_property
+    def _words(self) -> tuple[pa.Table, pa.Array]:
+        return word_tables(self.dataset)
 
     @cached_property
     def _vector_size(self) -> int:

@@ -35,6 +35,13 @@ def word_tables(dataset: Dataset) -> tuple[pa.Table, pa.Array]:
     return pa.table({"tokens": ids}), tokens.values.dictionary
 
 
+def byte_table(texts: pa.Array) -> pa.Table:
+    """Each text's UTF-8 bytes as its tokens, without a copy."""
+    _, offsets, data = texts.buffers()
+    ends, values = np.frombuffer(offsets, np.int64, len(texts) + 1), np.frombuffer(data, np.uint8)
+    return pa.table({"tokens": pa.LargeListArray.from_arrays(ends, values)})
+
+
 def _tokenise(texts: pa.Array) -> pa.Table:
     numbers: dict[str, int] = defaultdict(itertools.count().__next__)
     numbers[""]

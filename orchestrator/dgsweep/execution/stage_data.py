@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dgsweep.datasets.inputs import ROWS, VECTORS
+from dgsweep.datasets.inputs import ROWS, VECTORS, VOCABULARY
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.vectors import matrix_of
 from dgsweep.sweeps.stages import Recipe, Stage
@@ -42,6 +42,7 @@ class StageData:
         texts = Texts(tokens.values.to_numpy(), offsets[:-1], np.diff(offsets))
         self.texts = texts.truncated(recipe.train.max_tokens)
         self.vectors = matrix_of(shared.tables[VECTORS]) if VECTORS in recipe.tables else None
+        self.vocabulary = len(shared.tables[VOCABULARY]) if VOCABULARY in recipe.tables else 0
 
     def train(self, stage: Stage) -> Examples:
         return self._examples(self._rows(stage.domains, Split.TRAIN), stage)
@@ -66,6 +67,10 @@ class StageData:
     def unlabelled_rows(self, stage: Stage) -> np.ndarray:
         return self._rows([stage.target] if stage.target else [], self.unlabelled_split(stage))
 
+    def source_text(self, stage: Stage) -> Texts | None:
+        rows = self._rows(stage.domains, Split.UNLABELLED)
+        return self.texts[rows] if stage.recipe.method.reads_source_text and len(rows) else None
+
     def attention_rows(self) -> np.ndarray:
         """The same few texts for every stage."""
         parts = [self._rows([name], Split.VALIDATION) for name in self._shared.domains]
@@ -78,7 +83,7 @@ class StageData:
 
     def words(self, row: int) -> list[str]:
         ids = self.texts[np.array([row])].packed()
-        return self._shared.tables[VECTORS]["word"].take(ids).to_pylist()
+        return self._shared.tables[VOCABULARY]["word"].take(ids).to_pylist()
 
     def _rows(self, domains: Iterable[str], split: Split) -> np.ndarray:
         numbers = [self._shared.domains.index(name) for name in domains]

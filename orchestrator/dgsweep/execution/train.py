@@ -120,8 +120,10 @@ class StackTrainer:
             domains=first.domains,
             train=data.train(first),
             validation=data.validation(first),
+            vocabulary=data.vocabulary,
             vectors=data.vectors,
             unlabelled=data.texts[data.unlabelled_rows(first)] if first.target else None,
+            source_text=data.source_text(first),
         )
 
     def _inheritance(self, parent: Stage, data: StageData) -> Inheritance:
@@ -133,13 +135,13 @@ class StackTrainer:
         return Inheritance(weights, data.train(parent), parent.depth)
 
     def _request(self, stack: Stack, stage: Stage, data: StageData) -> Request:
-        is_word_level = data.vectors is not None
+        is_encoder = stage.recipe.model is not None
         return Request(
             scored=data.texts[data.scored_rows(stage)],
             weights=stage.key in stack.keep_weights,
             epochs=stage.recipe.epochs,
-            attention=data.texts[data.attention_rows()] if is_word_level else None,
-            features=None if is_word_level else data.texts[data.feature_rows(stage)],
+            attention=data.texts[data.attention_rows()] if data.vocabulary else None,
+            features=data.texts[data.feature_rows(stage)] if is_encoder else None,
         )
 
     def _write_record(

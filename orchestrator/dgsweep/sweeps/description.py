@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from dgsweep.analysis.scores import WHOLE, Scorer
 from dgsweep.analysis.table import Entry, Table
-from dgsweep.datasets.inputs import VECTORS, Inputs
+from dgsweep.datasets.inputs import BYTES, VECTORS, VOCABULARY, Inputs
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.vectors import matrix_of
 from dgsweep.sweeps.limits import pairings
@@ -19,8 +19,12 @@ def data_tables(sweep: Sweep) -> list[Table]:
         for pair in pairings(sweep):
             for candidate in pair.candidates():
                 names = inputs.reading(candidate.architecture, candidate.train).tables
+                if BYTES in names:
+                    continue
                 readers = readings.setdefault((names, candidate.train.max_tokens), {})
-                readers[pair.architecture.label] = None
+                readers[(pair.method if pair.method.kind.network else pair.architecture).label] = (
+                    None
+                )
     tokens = [_tokens(inputs, *reading, list(readers)) for reading, readers in readings.items()]
     return [_rows(sweep, inputs), *tokens]
 
@@ -64,7 +68,7 @@ def _rows(sweep: Sweep, inputs: Inputs) -> Table:
 def _tokens(inputs: Inputs, names: tuple[str, ...], limit: int, readers: list[str]) -> Table:
     dataset, tokens = inputs.dataset, inputs.table(names[0])["tokens"]
     header = ["domain", "mean tokens read", f"reach {limit} tokens"]
-    notes = [] if VECTORS in names else [f"The {names[0]}."]
+    notes = [] if VOCABULARY in names else [f"The {names[0]}."]
     if VECTORS in names:
         matrix = matrix_of(inputs.table(VECTORS))
         has_vector = np.count_nonzero(matrix, axis=1) > 0

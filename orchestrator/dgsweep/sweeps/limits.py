@@ -2,14 +2,22 @@
 
 from dgsweep.errors import SettingError
 from dgsweep.sweeps.candidates import Pairing
+from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.sweep import Sweep
+from dgsweep_trainers.settings import OWN
 
 MAX_TRIALS = 1_000_000
 
 
 def pairings(sweep: Sweep) -> list[Pairing]:
     """Every architecture with every method, checked."""
-    pairs = [Pairing(sweep, a, m) for a in sweep.architectures for m in sweep.methods]
+    shared = [method for method in sweep.methods if not method.kind.network]
+    pairs = [Pairing(sweep, a, m) for a in sweep.architectures for m in shared]
+    pairs += [
+        Pairing(sweep, Entry(method.kind.network, OWN, {}, {}, method.place), method)
+        for method in sweep.methods
+        if method.kind.network
+    ]
     _check_size(sweep, pairs)
     fewest = min(map(len, sweep.targets.values()))
     for pair in pairs:

@@ -6,9 +6,10 @@ from typing import Any
 from dgsweep.datasets.inputs import Inputs
 from dgsweep.store.manifest import Manifest
 from dgsweep.sweeps.entries import Entry
+from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.architectures.settings import Encoder
-from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings
+from dgsweep_trainers.settings import OWN, ArchitectureSettings, MethodSettings
 
 
 def empty_manifest(sweep: Sweep, inputs: Inputs) -> Manifest:
@@ -21,7 +22,7 @@ def empty_manifest(sweep: Sweep, inputs: Inputs) -> Manifest:
             "vectors": sweep.vectors,
             "seeds": list(sweep.seeds),
         },
-        setups={entry.label: _setup(entry, sweep.vectors) for entry in sweep.architectures},
+        setups=_setups(sweep),
         methods={entry.label: _method(entry) for entry in sweep.methods},
         wandb=sweep.wandb.model_dump(),
         data=sweep.suite.name,
@@ -36,7 +37,16 @@ def empty_manifest(sweep: Sweep, inputs: Inputs) -> Manifest:
     )
 
 
+def _setups(sweep: Sweep) -> dict[str, dict[str, str]]:
+    entries = [pair.architecture for pair in pairings(sweep)]
+    # Methods with their own networks share a label, which names the vectors if any reads them.
+    entries.sort(key=lambda entry: entry.label == OWN and 1 + (entry.kind.reads == "vectors"))
+    return {entry.label: _setup(entry, sweep.vectors) for entry in entries}
+
+
 def _setup(entry: Entry[ArchitectureSettings], vectors: str) -> dict[str, str]:
+    if entry.kind.reads != "vectors":
+        return {"name": entry.kind.name, "input": "", "description": "No word vectors."}
     what, names = "Word vectors", (vectors,)
     if entry.kind is Encoder:
         given = entry.settings.get("model")

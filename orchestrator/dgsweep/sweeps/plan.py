@@ -7,6 +7,7 @@ on the tuning seeds. They wait until planning again finds those results in the s
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import get_args
 
 from dgsweep.analysis.selection import rank_sources, select
 from dgsweep.analysis.study import Study
@@ -21,6 +22,7 @@ from dgsweep.sweeps.orderings import Ordering
 from dgsweep.sweeps.stages import Epochs, Recipe, Stage, StageTree
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.sequential.settings import Init
+from dgsweep_trainers.settings import Access
 
 UNDECIDED = '{"undecided": true}'
 
@@ -63,7 +65,9 @@ class _Planner:
         if any(candidate.train.batch_size < kind.min_batch_size for candidate in candidates):
             message = f"{kind.name} needs a train.batch_size of at least {kind.min_batch_size}"
             raise SettingError(pair.method.place, message)
-        if kind.access == "unlabelled":
+        stages = (c.method.at_stage(n + 1) for c in candidates for n in range(c.method.phases()))
+        access = max((method.access for method in stages), key=get_args(Access).index)
+        if access == "unlabelled":
             self._check_rows_to_score(pair)
         for target, sources in self._sweep.targets.items():
             for ordering, rule in self._orderings(kind.course, sources):
@@ -75,7 +79,7 @@ class _Planner:
                     architecture=pair.architecture.label,
                     method=kind.name,
                     label=pair.method.label,
-                    access=kind.access,
+                    access=access,
                     settings=UNDECIDED,
                     seed=0,
                     stages=(),
@@ -167,7 +171,7 @@ class _Planner:
         if course == "sequential":
             steps: list[Ordering] = [(name,) for name in domains]
         else:
-            steps = [domains if course == "pooled" else domains[-1:]]
+            steps = [domains if course == "pooled" else domains[-1:]] * candidate.method.phases()
         self.unshared_stages += len(steps)
         return self.tree.chain(self._recipes(candidate, len(steps)), steps, seed, target)
 

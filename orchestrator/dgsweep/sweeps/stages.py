@@ -73,6 +73,7 @@ class StageTree:
         keys, parent = [], None
         for recipe, domains in zip(recipes, steps, strict=False):
             seen = target if recipe.method.access != "none" else None
+            seed = seed if recipe.method.is_seeded() else 0
             content = (parent.key if parent else None, recipe.key, domains, seed, seen)
             if content not in self._children:
                 stage = Stage(digest(content), parent, recipe, domains, seed, seen)
@@ -93,7 +94,7 @@ class StageTree:
             reading.identity,
             _content(reading.architecture),
             _content(method),
-            train.model_dump(),
+            train.content(),
             epochs,
             LOOP_VERSION,
         )

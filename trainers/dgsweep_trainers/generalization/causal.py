@@ -36,8 +36,8 @@ class Causal(ERM):
     def terms(self, batch: Sources) -> dict[str, Tensor]:
         features, labels = batch.features.flatten(0, 1), batch.labels.flatten()
         invariant = self.invariant(features)
-        plain = F.cross_entropy(self.invariant_head(invariant), labels, reduction="none")
-        adjusted = F.nll_loss(self.backdoor(invariant), labels, reduction="none")
+        plain = self.example_losses(self.invariant_head(invariant), labels)
+        adjusted = self.example_losses(self.backdoor(invariant), labels)
         gap = plain - adjusted if self.method.square == "example" else (plain - adjusted).mean()
         terms = {
             "classification": plain.mean(),
@@ -48,7 +48,7 @@ class Causal(ERM):
             specific = self.specific(features)
             domains = torch.arange(len(labels), device=labels.device) // batch.labels.shape[1]
             terms["specific"] = F.cross_entropy(self.domain_head(specific), domains)
-            terms["joint"] = F.cross_entropy(self.logits(invariant + specific), labels)
+            terms["joint"] = self.example_losses(self.logits(invariant + specific), labels).mean()
         return terms
 
     def backdoor(self, invariant: Tensor) -> Tensor:

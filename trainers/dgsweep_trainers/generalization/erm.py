@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from dgsweep_trainers.examples import Examples, Texts
 from dgsweep_trainers.job import Job
@@ -32,7 +31,7 @@ class ERM(Learner):
         self.sources = len(job.domains)
 
     def loss(self, batch: Sources, loop: Stepper) -> Tensor:
-        return risks(self.logits(batch.features), batch.labels).mean()
+        return self.risks(self.logits(batch.features), batch.labels).mean()
 
     def step(self, batch: Examples, loop: Stepper) -> None:
         loop.update(self.loss(self.encode(batch), loop))
@@ -47,6 +46,10 @@ class ERM(Learner):
     def logits(self, features: Tensor) -> Tensor:
         return self.head(features[None])[0]
 
+    def risks(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The mean cross-entropy of each source."""
+        return self.example_losses(logits, labels).mean(dim=1)
+
     def batches(self, seed: int, epoch: int) -> list[np.ndarray]:
         """An epoch has as many rows as the pooled sources, so a small source is gone over again."""
         train, size = self.job.train, self.job.settings.batch_size
@@ -59,11 +62,6 @@ class ERM(Learner):
     def deal(self, rows: np.ndarray, count: int, draws: np.random.Generator) -> np.ndarray:
         """The order in which one source's rows are used."""
         return shuffled_cycles(rows, count, draws)
-
-
-def risks(logits: Tensor, labels: Tensor) -> Tensor:
-    """The mean cross-entropy of each source."""
-    return F.cross_entropy(logits.movedim(-1, 1), labels, reduction="none").mean(dim=1)
 
 
 def shuffled_cycles(rows: np.ndarray, count: int, draws: np.random.Generator) -> np.ndarray:

@@ -28,6 +28,9 @@ class MixtureOfExperts(ERM):
         bound = (6 / (width + rank)) ** 0.5
         metrics = torch.empty(self.sources, job.classes, width, rank).uniform_(-bound, bound)
         self.metrics = nn.Parameter(metrics)
+        shape = (self.sources, job.classes)
+        self.register_buffer("means", torch.zeros(*shape, width), False)
+        self.register_buffer("present", torch.zeros(shape, dtype=torch.bool), False)
 
     def deal(self, rows: np.ndarray, count: int, draws: np.random.Generator) -> np.ndarray:
         """Takes the classes in turn, so that every batch has a mean for each."""
@@ -69,11 +72,12 @@ class MixtureOfExperts(ERM):
     def before_evaluation(self) -> None:
         train, tensor = self.job.train, self.job.runtime.tensor
         features = tensor(self.evaluate(self.representations, train.texts)["features"][0])
-        self._means = self._class_means(features, tensor(train.domains), tensor(train.labels))
+        domains, labels = tensor(train.domains), tensor(train.labels)
+        self.means, self.present = self._class_means(features, domains, labels)
 
     def outputs(self, texts: Texts) -> dict[str, Tensor]:
         features = self.features(texts)
-        trust = self.confidence(features, *self._means).log_softmax(-1)
+        trust = self.confidence(features, self.means, self.present).log_softmax(-1)
         return {MAIN_OUTPUT: (trust[..., None] + self.opinions(features)).logsumexp(dim=-2)}
 
     def _class_means(

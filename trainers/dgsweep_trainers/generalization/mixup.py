@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from dgsweep_trainers.generalization.erm import ERM, Sources, risks
+from dgsweep_trainers.generalization.erm import ERM, Sources
 from dgsweep_trainers.learner import Stepper
 
 
@@ -16,5 +16,5 @@ class Mixup(ERM):
         logits = self.logits(
             batch.features[second].lerp(batch.features[first], share[:, None, None])
         )
-        of_first, of_second = (risks(logits, batch.labels[side]) for side in (first, second))
+        of_first, of_second = (self.risks(logits, batch.labels[side]) for side in (first, second))
         return of_second.lerp(of_first, share).mean()

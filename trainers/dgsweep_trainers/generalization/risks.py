@@ -6,7 +6,7 @@ from statistics import NormalDist
 import torch
 from torch import Tensor
 
-from dgsweep_trainers.generalization.erm import ERM, Sources, risks
+from dgsweep_trainers.generalization.erm import ERM, Sources
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.learner import Stepper
 
@@ -23,7 +23,7 @@ class GroupDRO(ERM):
         self.register_buffer("log_q", torch.zeros(self.sources))
 
     def loss(self, batch: Sources, loop: Stepper) -> Tensor:
-        by_source = risks(self.logits(batch.features), batch.labels)
+        by_source = self.risks(self.logits(batch.features), batch.labels)
         self.log_q.copy_((self.log_q + self.method.eta * by_source.detach()).log_softmax(0))
         return self.log_q.exp() @ by_source
 
@@ -38,7 +38,7 @@ class _Annealed(ERM):
         if weight and not _has_switched(loop, self.method.switch):
             weight = 1.0
         logits = self.logits(batch.features)
-        return risks(logits, batch.labels).mean() + weight * self.penalty(logits, batch.labels)
+        return self.risks(logits, batch.labels).mean() + weight * self.penalty(logits, batch.labels)
 
 
 class IRM(_Annealed):
@@ -46,18 +46,20 @@ class IRM(_Annealed):
         # The derivative of CE(w · logits) at w = 1. Two halves give an unbiased square.
         true = logits.take_along_dim(labels[..., None], dim=-1)[..., 0]
         slopes = (logits.softmax(-1) * logits).sum(-1) - true
+        if self.class_weights is not None:
+            slopes = slopes * self.class_weights[labels]
         return (slopes[:, 0::2].mean(1) * slopes[:, 1::2].mean(1)).mean()
 
 
 class VREx(_Annealed):
     def penalty(self, logits: Tensor, labels: Tensor) -> Tensor:
         # The sources are the whole population, so no Bessel correction.
-        return risks(logits, labels).var(correction=0)
+        return self.risks(logits, labels).var(correction=0)
 
 
 class EQRM(ERM):
     def loss(self, batch: Sources, loop: Stepper) -> Tensor:
-        by_source = risks(self.logits(batch.features), batch.labels)
+        by_source = self.risks(self.logits(batch.features), batch.labels)
         if _has_switched(loop, self.method.burn_in, self.method.lr_factor):
             return smoothed_quantile(by_source, self.method.quantile)
         return by_source.mean()
