@@ -9,6 +9,8 @@ import yaml
 from click.testing import CliRunner
 
 from dgsweep.cli import main
+from dgsweep.datasets import dataset
+from dgsweep.datasets.corpus import Corpus
 
 # The title of a Tune actor's process, which Tune's wrapper class gives it between calls.
 SLOT = "ray::(Slot|ResourceTrainable)"
@@ -22,6 +24,10 @@ TINY = {
     "vectors": "random-10",
     "train": {"epochs": 2, "lr": 0.02},
 }
+
+
+def build_dataset(reviews, shares):
+    return dataset.build_dataset(Corpus.of(reviews), shares)
 
 
 def sweep_file(folder, name="sweep.yaml", **changes):

@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgsweep.datasets.dataset import Review, build_dataset
+from dgsweep.datasets.corpus import Review
 from dgsweep.datasets.demo import demo_reviews
 from dgsweep.datasets.splits import Shares, Split, split_domain
 from dgsweep.datasets.words import split_words, word_tables
 from dgsweep.errors import InputError
+from tests.helpers import build_dataset
 
 
 def reviews(domain, count=20):
@@ -38,7 +39,7 @@ def test_unlabelled_copies_of_labelled_texts_are_left_out():
     unlabelled = [Review("x", None, "do n't buy it !"), Review("x", None, "something new")]
     dataset = build_dataset(labelled + unlabelled, Shares())
     kept = dataset.texts.filter(dataset.column("split") == Split.UNLABELLED)
-    assert (kept.to_pylist(), dataset.unlabelled_copies) == (["something new"], 1)
+    assert (kept.to_pylist(), (~dataset.kept).sum()) == (["something new"], 1)
 
 
 def test_the_fingerprint_covers_texts_labels_and_splits():

@@ -6,12 +6,12 @@ import pytest
 import torch
 import transformers
 
-from dgsweep.datasets.dataset import Review, build_dataset
+from dgsweep.datasets.corpus import Review
 from dgsweep.datasets.models import Model
 from dgsweep.datasets.splits import Shares
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.sequential.settings import Init
-from tests.helpers import dgsweep, plan, run, sweep_file
+from tests.helpers import build_dataset, dgsweep, plan, run, sweep_file
 from tests.real_models import REAL_MODELS
 from tests.tiny_models import save_model
 from tests.trainers.toys import build, on_device, toy_job

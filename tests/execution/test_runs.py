@@ -6,7 +6,7 @@ import safetensors.numpy
 import torch
 
 from dgsweep.analysis.study import Study
-from dgsweep.datasets.dataset import Review
+from dgsweep.datasets.corpus import Review
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.suites import Demo
 from dgsweep.execution import stage_data, train

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -54,6 +54,8 @@ class Request:
 
     scored: Texts
     weights: bool = False
+    # The trained model itself, of a stack of one.
+    model: bool = False
     # Whose predictions to keep beside the best epoch's.
     epochs: Literal["none", "last", "all"] = "none"
     attention: Texts | None = None
@@ -70,6 +72,7 @@ class Outcome:
     error: str | None = None
     probabilities: dict[str, np.ndarray] = field(default_factory=dict)
     weights: Weights | None = None
+    model: Any = None
     attention: list[list[float]] | None = None
     features: Mapping[str, np.ndarray] = field(default_factory=dict)
     diagnostics: Mapping[str, float] = field(default_factory=dict)

@@ -1,11 +1,13 @@
 """Base classes of all settings. They import no torch, so that planning starts at once."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, SupportsIndex
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from dgsweep_trainers.plugin_files import plugin_of, unpickled
 
 Access = Literal["none", "unlabelled", "labelled"]
 # How a method meets its sources: in a chain, all at once, each alone, or an ordering's last alone.
@@ -58,7 +60,8 @@ class Component(Settings):
     """The settings of an architecture or a method, and what a planner must know about it."""
 
     name: ClassVar[str]
-    implementation: ClassVar[str]
+    # The class that trains it. A "module:Class" path keeps torch from being imported to plan.
+    implementation: ClassVar[str | Callable[..., Any]]
     # Part of every stage's key: raise it when a change alters the component's numbers.
     version: ClassVar[int] = 1
     train_defaults: ClassVar[Mapping[str, Any]] = {}
@@ -68,7 +71,13 @@ class Component(Settings):
         return self.model_dump()
 
     def build(self, *arguments: Any) -> Any:
-        return resolve_name(self.implementation)(*arguments)
+        code = type(self).implementation
+        return (resolve_name(code) if isinstance(code, str) else code)(*arguments)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if plugin := plugin_of(type(self)):
+            return unpickled, (plugin, type(self).__name__, dict(self))
+        return super().__reduce_ex__(protocol)
 
 
 class ArchitectureSettings(Component):
@@ -93,9 +102,11 @@ class MethodSettings(Component):
     reads_source_text: ClassVar[bool] = False
     # A method with a network of its own ignores the sweep's architectures.
     network: ClassVar[type[OwnNetwork] | None] = None
+    # If not, it is a `Solver`, to which the sweep's `train` does not apply.
+    takes_steps: ClassVar[bool] = True
     needs_gates: ClassVar[bool] = False
     # The plainer methods to compare it with. Reports take the first that the sweep has.
-    baselines: ClassVar[tuple[str, ...]] = ("erm", "combined")
+    baselines: ClassVar[tuple[str, ...]] = ("erm", "combined", "tfidf")
     stackable: ClassVar[bool] = False
     min_sources: ClassVar[int] = 1
     min_batch_size: ClassVar[int] = 1

@@ -11,6 +11,7 @@ from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job, Outcome, Request
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
 from dgsweep_trainers.loop import Loop
+from dgsweep_trainers.solver import Solver
 
 
 def train_stack(
@@ -21,7 +22,9 @@ def train_stack(
 ) -> list[Outcome]:
     """Returns one outcome per member. A member that diverges fails alone."""
     started = time.perf_counter()
-    learner: Learner = job.members[0].method.build(job)
+    learner: Learner | Solver = job.members[0].method.build(job)
+    if isinstance(learner, Solver):
+        return [_solve(learner, requests[0], started)]
     loop = Loop(learner)
     outcomes = [Outcome() for _ in job.members]
     set_up_seconds = (time.perf_counter() - started) / len(outcomes)
@@ -54,6 +57,16 @@ def train_stack(
     return outcomes
 
 
+def _solve(solver: Solver, request: Request, started: float) -> Outcome:
+    solver.fit()
+    return Outcome(
+        probabilities={MAIN_OUTPUT: solver.probabilities(request.scored)},
+        diagnostics=solver.diagnostics,
+        model=solver if request.model else None,
+        seconds=time.perf_counter() - started,
+    )
+
+
 def _conclude(learner: Learner, request: Request, outcome: Outcome) -> None:
     learner.finish()
     learner.eval()
@@ -69,6 +82,7 @@ def _conclude(learner: Learner, request: Request, outcome: Outcome) -> None:
         outcome.features = {name: values[0] for name, values in features.items()}
     if request.weights:
         outcome.weights = learner.export()
+    outcome.model = learner if request.model else None
     outcome.diagnostics = learner.diagnostics[learner.members[0]]
 
 

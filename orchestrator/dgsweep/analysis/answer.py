@@ -63,6 +63,8 @@ def answer(evidence: Evidence) -> Answer:
         details += _lead(comparisons[0], name(comparisons[0].other))
     if len(seeds) > 1 and level:
         details.append(f"Not distinguishable from it: {_listed(level)}.")
+    for floor in (c for c in comparisons[1:] if c.other.method == "tfidf"):
+        details.append(_lead(floor, f"the floor, {name(floor.other)}")[0])
     if best.target_access != "none":
         details.append(f"It uses the target's {best.target_access}.")
     if any(map(basis.predicts_one_class, best.each_run())):

@@ -135,7 +135,7 @@ class Basis:
     def _find_places(self, target: str, sources: tuple[str, ...]) -> tuple[np.ndarray, ...]:
         """Where these rows are in the whole target, their labels, and which are copies."""
         whole, rows = (self._scorer.rows(target, sources, part) for part in (WHOLE, self.splits))
-        texts = np.unique(self._scorer.text_ids[rows], return_inverse=True)[1]
+        texts = np.unique(self._scorer.clusters[rows], return_inverse=True)[1]
         return np.searchsorted(whole, rows), self._scorer.labels[rows], texts
 
 

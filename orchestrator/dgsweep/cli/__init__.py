@@ -2,7 +2,7 @@
 
 import click
 
-from dgsweep.cli import launching, reading, sweeping
+from dgsweep.cli import launching, reading, serving, sweeping
 from dgsweep.cli.base import Commands
 
 
@@ -11,14 +11,16 @@ from dgsweep.cli.base import Commands
 def main() -> None:
     """Find which training method holds up on a text domain it has never seen.
 
-    SWEEP is a YAML file or a preset; start with `dgsweep run demo`. OUT is the folder that
-    `run` wrote to.
+    SWEEP is a YAML file or a preset; start with `dgsweep run demo`, or with your own data:
+    `dgsweep init FILE.csv`. OUT is the folder that `run` wrote to.
     """
 
 
 for command in (sweeping.run, sweeping.plan, sweeping.data):
     main.add_command(command)
 for command in (reading.status, reading.results, reading.report, reading.publish):
+    main.add_command(command)
+for command in (serving.export, serving.predict):
     main.add_command(command)
 for command in (launching.init, launching.launch, launching.attach, launching.down):
     main.add_command(command)

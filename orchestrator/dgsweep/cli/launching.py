@@ -26,11 +26,27 @@ def _site(cluster: str, to_launch: bool = True, **settings: Any) -> "Site":
 
 
 @click.command()
-def init() -> None:
-    """Write a sweep file and the cluster files here, keeping any that exist."""
-    from dgsweep.launch.templates import write_templates
+@click.argument("data", required=False)
+@click.option(
+    "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Such as data.text=body."
+)
+def init(data: str | None, overrides: tuple[str, ...]) -> None:
+    """Write sweep.yaml and the cluster files here, keeping any that exist.
 
-    for path, written in write_templates(Path()):
+    With DATA (a file, a folder, a pattern or an hf:// path), the sweep suits it and this machine.
+    """
+    from dgsweep.execution.machines import allotted_cpus
+    from dgsweep.launch.starter import DEMO_SWEEP, starter_sweep
+    from dgsweep.launch.templates import SWEEP_FILE, write_templates
+
+    if overrides and not (data and all(each.lower().startswith("data.") for each in overrides)):
+        raise InputError("init takes --set for DATA alone, such as data.text=body; edit the rest")
+    if data and Path(SWEEP_FILE).exists():
+        raise InputError(f"{SWEEP_FILE} exists; remove or rename it, or run this in another folder")
+    text, notes = starter_sweep(data, overrides, allotted_cpus()) if data else (DEMO_SWEEP, [])
+    for note in notes:
+        click.echo(note)
+    for path, written in write_templates(Path(), text):
         click.echo(f"Wrote {path}" if written else f"Kept {path}, which exists")
 
 

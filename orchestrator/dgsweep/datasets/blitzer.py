@@ -14,7 +14,7 @@ from typing import IO
 import pyarrow as pa
 
 from dgsweep.datasets.cache import cached_table, file_stamp
-from dgsweep.datasets.dataset import Review
+from dgsweep.datasets.corpus import Review
 from dgsweep.errors import InputError
 from dgsweep.hashing import digest
 
@@ -24,6 +24,12 @@ _UNLABELLED = 2000
 _KINDS = ("positive", "negative", "unlabeled", "all")
 _FIELDS = ("rating", "title", "review_text")
 _BAG_OF_WORDS = re.compile(r"\S+:\d+ .*#label#:")
+
+
+def is_release(path: Path) -> bool:
+    if path.is_dir():
+        return bool(_review_files(path))
+    return any(suffix.lower() in (".tar", ".tgz") for suffix in path.suffixes)
 
 
 def read_release(path: Path) -> list[Review]:

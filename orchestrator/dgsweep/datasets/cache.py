@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 import pyarrow as pa
 
-from dgsweep.files import write_whole
+from dgsweep.files import writing_whole
 
 
 def cache_folder() -> Path:
@@ -29,10 +29,15 @@ def cached_table(name: str, make: Callable[[], pa.Table]) -> pa.Table:
     """`name` must change with anything that the table's content depends on."""
     path = table_path(name)
     with suppress(OSError, pa.ArrowInvalid):
-        return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+        return _mapped(path)
     table = make().combine_chunks()
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, table.schema) as writer:
+    with writing_whole(path) as file, pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(table)
-    write_whole(path, memoryview(sink.getvalue()))
-    return table
+    del table
+    pa.default_memory_pool().release_unused()
+    return _mapped(path)
+
+
+def _mapped(path: Path) -> pa.Table:
+    """It takes memory only where it is read."""
+    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()

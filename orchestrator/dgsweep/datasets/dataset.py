@@ -1,68 +1,91 @@
-"""A data set: texts with a domain, a label and a split."""
+"""A data set: a corpus with each row's split, and a fingerprint of both."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from dgsweep.datasets.splits import Shares, Split, split_domain, text_ids
+from dgsweep.datasets.corpus import NO_LABEL, Corpus
+from dgsweep.datasets.splits import Shares, Split, related_ids, split_domain
 from dgsweep.errors import InputError
 from dgsweep.hashing import digest
-
-NO_LABEL = -1
-
-
-class Review(NamedTuple):
-    domain: str
-    label: str | None
-    body: str
-    title: str = ""
 
 
 @dataclass(frozen=True)
 class Dataset:
-    domains: tuple[str, ...]
-    labels: tuple[str, ...]
-    # Columns: domain, label, split and text_id, all integers.
+    corpus: Corpus
+    # The corpus's rows that are kept: all but unlabelled relations of rows that may be scored.
+    kept: np.ndarray
+    # Integer columns: domain, label, split, text_id and, if the data has groups, group_id.
     rows: pa.Table
-    texts: pa.Array
     fingerprint: str
-    # Unlabelled texts left out because they are copies of labelled ones.
-    unlabelled_copies: int = 0
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return self.corpus.domains
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.corpus.labels
+
+    @cached_property
+    def texts(self) -> pa.Array:
+        return self.corpus.texts if self.kept.all() else self.corpus.texts.filter(self.kept)
 
     def column(self, name: str) -> np.ndarray:
         return self.rows[name].to_numpy()
 
+    def to_table(self) -> pa.Table:
+        table = self.rows.append_column("place", [np.flatnonzero(self.kept)])
+        return table.replace_schema_metadata({"fingerprint": self.fingerprint})
 
-def build_dataset(reviews: Iterable[Review], shares: Shares) -> Dataset:
-    reviews = list(reviews)
-    domains = tuple(dict.fromkeys(review.domain for review in reviews))
-    labels = tuple(sorted({review.label for review in reviews if review.label is not None}))
-    label_numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(labels)}
-    domain_numbers = {name: number for number, name in enumerate(domains)}
-    domain = np.array([domain_numbers[review.domain] for review in reviews], dtype=np.int32)
-    label = np.array([label_numbers[review.label] for review in reviews], dtype=np.int32)
-    # Collections differ in whether they keep titles, so copies are found by their bodies.
-    ids = text_ids(pa.array([r.body or r.title for r in reviews], pa.large_string()))
+    @classmethod
+    def from_table(cls, corpus: Corpus, table: pa.Table) -> "Dataset":
+        kept = np.zeros(len(corpus.label), bool)
+        kept[table["place"].to_numpy()] = True
+        rows = table.drop_columns("place").replace_schema_metadata()
+        return cls(corpus, kept, rows, table.schema.metadata[b"fingerprint"].decode())
 
-    split = np.full(len(reviews), Split.UNLABELLED, dtype=np.int8)
-    for number, name in enumerate(domains):
-        own = (domain == number) & (label != NO_LABEL)
-        split[own] = split_domain(ids[own], label[own], shares)
-        if not {Split.TRAIN, Split.VALIDATION} <= set(split[own].tolist()):
-            raise InputError(
-                f"the domain {name!r} has {own.sum()} labelled rows, too few to split into"
-                " training and validation; add rows or change `split`"
-            )
 
+def build_dataset(corpus: Corpus, shares: Shares) -> Dataset:
+    domain, label, ids = corpus.domain, corpus.label, corpus.text_id
+    labelled = label != NO_LABEL
+    split = np.full(len(label), Split.UNLABELLED, dtype=np.int8)
+    columns = {"domain": domain, "label": label, "split": split, "text_id": ids}
     # Any labelled row may be scored, so none may also be read as unlabelled text.
-    kept = (label != NO_LABEL) | ~np.isin(ids, ids[label != NO_LABEL])
-    columns: dict[str, Any] = {"domain": domain, "label": label, "split": split, "text_id": ids}
+    kept = labelled | ~np.isin(ids, ids[labelled])
+    if corpus.group is None:
+        for number in range(len(corpus.domains)):
+            own = (domain == number) & labelled
+            split[own] = split_domain(ids[own], label[own], shares)
+    else:
+        groups = columns["group_id"] = related_ids(ids, corpus.group)
+        # Not by label: a group that spans domains would tie the sources' split to the target's.
+        split[labelled] = split_domain(groups[labelled], domain[labelled], shares)
+        in_domain = groups ^ domain
+        is_held_out = np.isin(groups, groups[labelled & (split != Split.TRAIN)])
+        kept &= labelled | ~(is_held_out | np.isin(in_domain, in_domain[labelled]))
+    _check_sizes(corpus, split)
+
     columns = {name: values[kept] for name, values in columns.items()}
-    whole = [f"{r.title}\n{r.body}" if r.title else r.body for r in reviews]
-    texts = pa.array([text for text, keep in zip(whole, kept, strict=True) if keep], "large_string")
-    content = [memoryview(part) for part in (*columns.values(), *texts.buffers()[1:])]
-    fingerprint = digest(domains, labels, *content)
-    return Dataset(domains, labels, pa.table(columns), texts, fingerprint, int((~kept).sum()))
+    texts = corpus.texts if kept.all() else corpus.texts.filter(kept)
+    offsets = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
+    content: list[Any] = [*columns.values(), offsets, texts.buffers()[2][: offsets[-1]]]
+    names = [name.lower() for name in corpus.labels]
+    fingerprint = digest(corpus.domains, names, *(memoryview(part) for part in content))
+    return Dataset(corpus, kept, pa.table(columns), fingerprint)
+
+
+def _check_sizes(corpus: Corpus, split: np.ndarray) -> None:
+    cells = np.bincount(corpus.domain * len(Split) + split, None, len(corpus.domains) * len(Split))
+    for name, counts in zip(corpus.domains, cells.reshape(-1, len(Split)), strict=True):
+        labelled = counts.sum() - counts[Split.UNLABELLED]
+        if labelled and not (counts[Split.TRAIN] and counts[Split.VALIDATION]):
+            kind = "different texts" if corpus.group is None else "groups"
+            remedy = f", leave it out with --set data.exclude={name}" * bool(corpus.columns)
+            raise InputError(
+                f"the domain {name!r} has {labelled:,} labelled rows, with too few {kind} to split"
+                f" into training and validation; add rows{remedy} or change `split`"
+            )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dgsweep.datasets.dataset import Review
+from dgsweep.datasets.corpus import Review
 
 _TOPICS = {
     "books": "novel chapter author plot page reader edition story character ending",

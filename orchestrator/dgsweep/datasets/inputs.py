@@ -7,19 +7,21 @@ from functools import cache, cached_property
 import numpy as np
 import pyarrow as pa
 
-from dgsweep.datasets.dataset import Dataset, build_dataset
+from dgsweep.datasets.dataset import Dataset
 from dgsweep.datasets.downloads import Download
-from dgsweep.datasets.models import Model, ModelFacts
+from dgsweep.datasets.models import MULTILINGUAL, Model, ModelFacts
 from dgsweep.datasets.splits import Shares
-from dgsweep.datasets.suites import Suite
+from dgsweep.datasets.suite import Suite
 from dgsweep.datasets.vectors import Vectors, matrix_of
 from dgsweep.datasets.words import WORDS_VERSION, byte_table, word_tables
-from dgsweep.errors import SettingError
+from dgsweep.errors import InputError, SettingError
 from dgsweep.hashing import digest
 from dgsweep_trainers.architectures.settings import Encoder, Transformer
 from dgsweep_trainers.settings import ArchitectureSettings, TrainSettings
 
 ROWS, WORD_TOKENS, VOCABULARY, VECTORS, BYTES = "rows", "words", "vocabulary", "vectors", "bytes"
+_TEXTS_SAMPLED = 5000
+_LEAST_COVERAGE = 0.5
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Inputs:
         self._offline = offline
         self._model = cache(Model)
         self._tables: dict[str, pa.Table] = {}
+        self._tokenizers: dict[str, Model] = {}
         self._makers: dict[str, Callable[[], pa.Table]] = {
             ROWS: lambda: self.dataset.rows,
             WORD_TOKENS: lambda: self._words[0],
@@ -54,7 +57,7 @@ class Inputs:
 
     @cached_property
     def dataset(self) -> Dataset:
-        return build_dataset(self.suite.read(), self._shares)
+        return self.suite.dataset(self._shares)
 
     def model(self, encoder: Encoder) -> Model:
         return self._model(encoder.model, encoder.revision, encoder.trust_remote_code)
@@ -90,12 +93,33 @@ class Inputs:
         identity = digest(fingerprint, WORDS_VERSION, self._vectors_identity)
         return Reading(architecture, identity, (WORD_TOKENS, VOCABULARY, VECTORS))
 
-    def vector_coverage(self) -> float:
-        """The share of the running words that have a vector."""
-        words = self.table(WORD_TOKENS)["tokens"].chunk(0).values.to_numpy()
-        return float(
-            np.count_nonzero(matrix_of(self.table(VECTORS)), axis=1).astype(bool)[words].mean()
-        )
+    def coverage(self, name: str) -> list[float]:
+        """For each domain, the share of its text that the vectors, or a tokenizer's table, know."""
+        if name != VECTORS:
+            return self._tokenizers[name].coverage(self.dataset)
+        known = np.count_nonzero(matrix_of(self.table(VECTORS)), axis=1) > 0
+        tokens, domain = self.table(WORD_TOKENS)["tokens"].chunk(0), self.dataset.column("domain")
+        rows = (np.flatnonzero(domain == n) for n in range(len(self.dataset.domains)))
+        samples = (tokens.take(own[:: len(own) // _TEXTS_SAMPLED + 1]).flatten() for own in rows)
+        return [float(known[words.to_numpy()].mean()) if len(words) else 1.0 for words in samples]
+
+    def check_coverage(self, names: Iterable[str]) -> None:
+        """Refuses vectors and tokenizers that miss most of a domain's text."""
+        for name in names:
+            if name != VECTORS and name not in self._tokenizers:
+                continue
+            share, domain = min(zip(self.coverage(name), self.dataset.domains, strict=True))
+            if share >= _LEAST_COVERAGE:
+                continue
+            if name == VECTORS:
+                raise InputError(
+                    f"only {share:.0%} of the words of {domain} have a vector in"
+                    f" {self.vectors.source}. Use vectors for its language, or `vectors: random`."
+                )
+            raise InputError(
+                f"the tokenizer of {self._tokenizers[name].name} knows only {share:.0%} of the"
+                f" letters of {domain}. Use a model for its language, such as {MULTILINGUAL}."
+            )
 
     def table(self, name: str) -> pa.Table:
         if name not in self._tables:
@@ -111,6 +135,7 @@ class Inputs:
         model.check_length(max_tokens)
         name = f"tokens of {model.identity} up to {max_tokens}"
         self._makers[name] = lambda: model.tokens(self.dataset, max_tokens)
+        self._tokenizers[name] = model
         identity = digest(fingerprint, model.identity)
         return Reading(model.pinned(encoder), identity, (name,), model.facts)
 

@@ -11,13 +11,18 @@ import pyarrow as pa
 from dgsweep.datasets.cache import cached_table, file_stamp
 from dgsweep.datasets.dataset import Dataset
 from dgsweep.datasets.downloads import Download
+from dgsweep.datasets.tokenizers import share_kept, tokenise
 from dgsweep.errors import InputError
 from dgsweep.hashing import digest
 from dgsweep_trainers.architectures.settings import Encoder
 
+# Small enough for a laptop.
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.codes", "*.py")
-_TEXTS_AT_ONCE = 10_000
+_TEXTS_SAMPLED = 100
+_CHARACTERS_SAMPLED = 1000
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,26 @@ class Model:
 
     def tokens(self, dataset: Dataset, max_tokens: int) -> pa.Table:
         name = digest("model tokens", self.identity, dataset.fingerprint, max_tokens)
-        return cached_table(name, lambda: self._tokenise(dataset.texts, max_tokens))
+        return cached_table(
+            name, lambda: pa.table({"tokens": tokenise(self.tokenizer, dataset.texts, max_tokens)})
+        )
+
+    def coverage(self, dataset: Dataset) -> list[float]:
+        """For each domain, the share of its letters that the tokenizer knows."""
+
+        def measure() -> pa.Table:
+            samples = (
+                dataset.corpus.sample(n, _TEXTS_SAMPLED) for n in range(len(dataset.domains))
+            )
+            starts = ([text[:_CHARACTERS_SAMPLED] for text in texts] for texts in samples)
+            return pa.table({"share": [share_kept(self.tokenizer, texts) for texts in starts]})
+
+        name = digest("model coverage", self.identity, dataset.fingerprint)
+        return cached_table(name, measure)["share"].to_pylist()
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return self._load("AutoTokenizer")
 
     def _at_hand(self) -> Path | None:
         if self._is_local:
@@ -150,7 +174,7 @@ class Model:
     def _inspect(self) -> ModelFacts:
         from dgsweep_trainers.architectures.pretrained import is_text_encoder, load_model, positions
 
-        config, tokenizer = self._load("AutoConfig"), self._load("AutoTokenizer")
+        config, tokenizer = self._load("AutoConfig"), self.tokenizer
         # Without its files, transformers builds a tokenizer of special tokens alone.
         if len(tokenizer) - len(tokenizer.get_added_vocab()) < 10:
             raise InputError(
@@ -178,23 +202,6 @@ class Model:
             width=config.hidden_size,
             heads=getattr(config, "num_attention_heads", 0),
         )
-
-    def _tokenise(self, texts: pa.Array, max_tokens: int) -> pa.Table:
-        tokenizer, chunks = self._load("AutoTokenizer"), []
-        tokenizer.truncation_side = "right"
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            encoded = tokenizer(
-                texts[start : start + _TEXTS_AT_ONCE].to_pylist(),
-                truncation=True,
-                max_length=max_tokens,
-                # A review that says "[SEP]" is text like any other.
-                split_special_tokens=True,
-                return_attention_mask=False,
-                return_token_type_ids=False,
-            )
-            rows = [ids or [0] for ids in encoded["input_ids"]]
-            chunks.append(pa.array(rows, pa.large_list(pa.int32())))
-        return pa.table({"tokens": pa.chunked_array(chunks)})
 
 
 def _weight_files(folder: Path) -> list[Path]:

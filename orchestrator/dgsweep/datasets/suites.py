@@ -12,12 +12,15 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from dgsweep.datasets.blitzer import read_release
-from dgsweep.datasets.dataset import Review
+from dgsweep.datasets.corpus import Corpus, Review
+from dgsweep.datasets.dataset import Dataset, build_dataset
 from dgsweep.datasets.demo import demo_domains, demo_reviews
 from dgsweep.datasets.downloads import Download
+from dgsweep.datasets.own.suite import OwnData
 from dgsweep.datasets.readers import READERS
+from dgsweep.datasets.splits import Shares
+from dgsweep.datasets.suite import Suite
 from dgsweep.errors import SettingError
-from dgsweep_trainers.settings import Settings
 
 _AMAZON_SOURCES = ("books", "dvd", "electronics", "kitchen")
 _FULL_ARCHIVE = Download(
@@ -34,28 +37,20 @@ _FULL_DOMAINS = (
 )
 
 
-class Suite(Settings):
-    name: ClassVar[str]
-    # Shown with every result.
+class BuiltIn(Suite):
     description: ClassVar[str]
-    default_vectors: ClassVar[str] = "glove-840b"
-
-    @abstractmethod
-    def domain_names(self) -> tuple[str, ...]:
-        """Known without downloading anything."""
 
     @abstractmethod
     def read(self) -> Iterator[Review]: ...
 
-    def downloads(self) -> list[Download]:
-        return []
+    def describe(self) -> str:
+        return self.description
 
-    def default_sources(self) -> tuple[str, ...] | None:
-        """None leaves each domain out in turn."""
-        return None
+    def dataset(self, shares: Shares) -> Dataset:
+        return build_dataset(Corpus.of(self.read()), shares)
 
 
-class Demo(Suite):
+class Demo(BuiltIn):
     name = "demo"
     description = "synthetic reviews from a seeded generator; they say nothing about real text"
     default_vectors = "random"
@@ -71,7 +66,7 @@ class Demo(Suite):
         return demo_reviews(self.domains, self.reviews, self.classes)
 
 
-class PinnedSuite(Suite):
+class PinnedSuite(BuiltIn):
     """A suite made of files listed, with their URLs and hashes, in suite_files.json."""
 
     collections: ClassVar[tuple[str, ...]]
@@ -134,7 +129,7 @@ class Diverse(PinnedSuite):
         return iter(sorted(sample, key=lambda review: review.domain))
 
 
-class ReviewFolders(Suite):
+class ReviewFolders(BuiltIn):
     """Any of Blitzer's releases that has running text, as a folder or an archive."""
 
     name = "reviews"
@@ -171,7 +166,8 @@ class AmazonFull(ReviewFolders):
 
 
 SUITES: dict[str, type[Suite]] = {
-    suite.name: suite for suite in (Demo, Amazon, AmazonUnseen, AmazonFull, Diverse, ReviewFolders)
+    suite.name: suite
+    for suite in (Demo, Amazon, AmazonUnseen, AmazonFull, Diverse, ReviewFolders, OwnData)
 }
 
 

@@ -1,13 +1,9 @@
 """The first vector of each word. It depends on that word alone."""
 
-import gzip
 import hashlib
-import io
+import itertools
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -17,6 +13,7 @@ import pyarrow as pa
 
 from dgsweep.datasets.cache import cached_table, file_stamp
 from dgsweep.datasets.downloads import Download
+from dgsweep.datasets.opening import DAMAGE, opened
 from dgsweep.errors import InputError, SettingError, unknown
 from dgsweep.hashing import digest
 
@@ -60,9 +57,19 @@ class Vectors:
         """Columns: word and vector. Words without a vector have zeros."""
         if self.source != GLOVE and self.size:
             return _as_table(words, _random_vectors(words.to_pylist(), self.size))
-        path = _GLOVE_FILE.fetch() if self.source == GLOVE else Path(self.source)
+        path = self._file()
         name = digest("vectors", file_stamp(path), words.to_pylist())
         return cached_table(name, lambda: _as_table(words, read_vectors(path, words.to_pylist())))
+
+    def first_words(self, count: int) -> list[str]:
+        """The commonest, as files of vectors are ordered. Random vectors know no words."""
+        if self.source != GLOVE and self.size:
+            return []
+        with opened(self._file()) as file:
+            return [word.lower() for _, word, _ in itertools.islice(_entries(file), count)]
+
+    def _file(self) -> Path:
+        return _GLOVE_FILE.fetch() if self.source == GLOVE else Path(self.source)
 
 
 def is_vectors_name(text: str) -> bool:
@@ -82,7 +89,7 @@ def read_vectors(path: Path, words: list[str]) -> np.ndarray:
     rows = {word: row for row, word in enumerate(words) if word}
     matrix, found = None, set()
     try:
-        with _opened(path) as file:
+        with opened(path) as file:
             for number, word, rest in _entries(file):
                 if matrix is None:
                     matrix = np.zeros((len(words), _size_of(rest)), dtype=np.float32)
@@ -96,7 +103,7 @@ def read_vectors(path: Path, words: list[str]) -> np.ndarray:
                 matrix[row] = _numbers(fields, matrix.shape[1], number)
                 found.add(row)
                 rows.pop(word, None)
-    except (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGE as error:
         raise InputError(
             f"cannot read word vectors from {path}: {error}. Expected text in UTF-8, zipped or"
             " not, with a word and its numbers on each line; binary formats are not read."
@@ -104,22 +111,6 @@ def read_vectors(path: Path, words: list[str]) -> np.ndarray:
     if matrix is None or not found:
         raise InputError(f"{path} has a vector for none of the data's words")
     return matrix
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
-    if path.suffix.lower() != ".zip":
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            yield file  # type: ignore[misc]
-        return
-    with zipfile.ZipFile(path) as archive:
-        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
-        if len(names) != 1:
-            raise ValueError(
-                f"it holds {len(names)} files ({', '.join(names)}); unzip the one meant"
-            )
-        with archive.open(names[0]) as member:
-            yield io.BufferedReader(member, _MAX_LINE_BYTES)  # type: ignore[type-var]
 
 
 def _entries(file: IO[bytes]) -> Iterator[tuple[int, str, bytes]]:

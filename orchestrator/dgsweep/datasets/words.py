@@ -1,8 +1,8 @@
 """Texts as word ids."""
 
 import itertools
-from array import array
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import regex
 
 from dgsweep.datasets.cache import cached_table
 from dgsweep.datasets.dataset import Dataset
+from dgsweep.datasets.pieces import blocks, by_pieces, framed
 from dgsweep.hashing import digest
 
 # Part of the keys of word-level stages: raise it when `split_words` changes.
@@ -42,16 +43,19 @@ def byte_table(texts: pa.Array) -> pa.Table:
     return pa.table({"tokens": pa.LargeListArray.from_arrays(ends, values)})
 
 
+def word_ids(texts: pa.Array, number: Callable[[str], int]) -> pa.Array:
+    def encode(pieces: list[str]) -> list[list[int]]:
+        return [list(map(number, split_words(piece))) for piece in pieces]
+
+    return pa.concat_arrays([framed(by_pieces(block, encode), [], []) for block in blocks(texts)])
+
+
 def _tokenise(texts: pa.Array) -> pa.Table:
     numbers: dict[str, int] = defaultdict(itertools.count().__next__)
     numbers[""]
-    ids, offsets = array("i"), [0]
-    for text in texts:
-        # A text without words is one padding token, so that every text has a last token.
-        ids.extend(map(numbers.__getitem__, split_words(text.as_py()) or [""]))
-        offsets.append(len(ids))
+    ids = word_ids(texts, numbers.__getitem__)
     # Alphabetical ids keep the sources' words in the same order whatever the target says.
     vocabulary = sorted(numbers)
-    renumbered = np.argsort([numbers[word] for word in vocabulary]).astype(np.int32)
-    words = pa.DictionaryArray.from_arrays(renumbered[np.frombuffer(ids, np.int32)], vocabulary)
-    return pa.table({"words": pa.LargeListArray.from_arrays(offsets, words)})
+    renumbered = pa.array(np.argsort([numbers[word] for word in vocabulary]), pa.int32())
+    words = pa.DictionaryArray.from_arrays(renumbered.take(ids.values), vocabulary)
+    return pa.table({"words": pa.LargeListArray.from_arrays(ids.offsets, words)})

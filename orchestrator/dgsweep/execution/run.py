@@ -3,18 +3,17 @@
 from rich.console import Console
 
 from dgsweep.analysis.study import Study
-from dgsweep.datasets.inputs import ROWS, VECTORS
+from dgsweep.datasets.inputs import ROWS
 from dgsweep.execution.demand import Capacity, Machine
 from dgsweep.execution.machines import cluster_machines
 from dgsweep.execution.progress import Progress
 from dgsweep.execution.schedule import Schedule
 from dgsweep.execution.stage_data import Shared
 from dgsweep.store.store import Store
+from dgsweep.sweeps.description import reading_notes
 from dgsweep.sweeps.plan import Plan, make_plan
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import counted
-
-_USUAL_COVERAGE = 0.9
 
 
 def run_sweep(
@@ -48,8 +47,10 @@ class _Run:
         self.is_complete = done == stages
         progress.note(
             f"{sweep.document.name}: {counted(len(self._plan.manifest.trials), 'trial')} in"
-            f" {counted(stages, 'stage')}, {done:,} already done. Data: {sweep.suite.description}."
+            f" {counted(stages, 'stage')}, {done:,} already done. Data: {sweep.suite.describe()}."
         )
+        for note in reading_notes(self._inputs.dataset):
+            progress.note(note)
 
     def in_this_process(self) -> None:
         from dgsweep.execution import in_process
@@ -87,10 +88,7 @@ class _Run:
     def _shared(self) -> Shared:
         names = {name for stage in self._plan.stages.values() for name in stage.recipe.tables}
         tables = {name: self._inputs.table(name) for name in (ROWS, *names)}
-        if VECTORS in tables and (coverage := self._inputs.vector_coverage()) < _USUAL_COVERAGE:
-            self._progress.note(
-                f"Only {coverage:.0%} of the texts' words have a vector; the rest start at zero."
-            )
+        self._inputs.check_coverage(sorted(names))
         return Shared(self._inputs.dataset.domains, len(self._inputs.dataset.labels), tables)
 
     def _capacity(self, machines: list[Machine], one_at_a_time: bool = False) -> Capacity:

@@ -37,9 +37,8 @@ class StageData:
         self._domain, self._label, self._split, self._text_id = (
             rows[name].chunk(0).to_numpy() for name in ("domain", "label", "split", "text_id")
         )
-        tokens = shared.tables[recipe.tables[0]]["tokens"].chunk(0)
-        offsets = tokens.offsets.to_numpy()
-        texts = Texts(tokens.values.to_numpy(), offsets[:-1], np.diff(offsets))
+        self.classes = shared.classes
+        texts = texts_of(shared.tables[recipe.tables[0]]["tokens"].chunk(0))
         self.texts = texts.truncated(recipe.train.max_tokens)
         self.vectors = matrix_of(shared.tables[VECTORS]) if VECTORS in recipe.tables else None
         self.vocabulary = len(shared.tables[VOCABULARY]) if VOCABULARY in recipe.tables else 0
@@ -95,6 +94,11 @@ class StageData:
             own_number[self._shared.domains.index(name)] = number
         labels = self._label[rows].astype(np.int64)
         return Examples(self.texts[rows], labels, own_number[self._domain[rows]])
+
+
+def texts_of(tokens: pa.LargeListArray) -> Texts:
+    offsets = tokens.offsets.to_numpy()
+    return Texts(tokens.values.to_numpy(), offsets[:-1], np.diff(offsets))
 
 
 def _evenly(rows: np.ndarray, count: int) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from dgsweep.execution.demand import memory_advice
+from dgsweep.execution.jobs import failure_cause, job_of
 from dgsweep.execution.messages import StackReport
 from dgsweep.execution.stage_data import Shared, StageData
 from dgsweep.store.patience import StorageError
@@ -21,7 +21,7 @@ from dgsweep.store.store import Store
 from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.stages import Stage
 from dgsweep_trainers.checkpoint import Checkpoints
-from dgsweep_trainers.job import Inheritance, Job, Member, Outcome, Request
+from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
 from dgsweep_trainers.runtime import Runtime
 from dgsweep_trainers.sealing import seal, unseal
 from dgsweep_trainers.stack import train_stack
@@ -65,9 +65,7 @@ class StackTrainer:
 
     def _after_error(self, stack: Stack, error: Exception, on_progress: OnProgress) -> StackReport:
         if len(stack.stages) == 1:
-            cause = f"{type(error).__name__}: {error}"
-            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in cause:
-                cause = f"out of memory; {memory_advice(stack.stages[0].recipe)}"
+            cause = failure_cause(error, stack)
             return StackReport(failed={stack.keys[0]: cause}, traceback=traceback.format_exc())
         # Only the members that also fail alone are at fault.
         traceback.clear_frames(error.__traceback__)
@@ -105,26 +103,10 @@ class StackTrainer:
         )
 
     def _job(self, stack: Stack, data: StageData) -> Job:
-        first = stack.stages[0]
         parents = {stage.parent for stage in stack.stages}
         inherited = {parent: self._inheritance(parent, data) for parent in parents if parent}
-        return Job(
-            architecture=first.recipe.architecture,
-            settings=first.recipe.train,
-            runtime=Runtime.choose(self._device, first.recipe.train.precision, self._team),
-            members=tuple(
-                Member(s.recipe.method, s.seed, inherited[s.parent] if s.parent else None)
-                for s in stack.stages
-            ),
-            classes=self._shared.classes,
-            domains=first.domains,
-            train=data.train(first),
-            validation=data.validation(first),
-            vocabulary=data.vocabulary,
-            vectors=data.vectors,
-            unlabelled=data.texts[data.unlabelled_rows(first)] if first.target else None,
-            source_text=data.source_text(first),
-        )
+        runtime = Runtime.choose(self._device, stack.stages[0].recipe.train.precision, self._team)
+        return job_of(stack.stages, data, runtime, inherited)
 
     def _inheritance(self, parent: Stage, data: StageData) -> Inheritance:
         if (saved := self._store.weights.read(parent.key)) is None:

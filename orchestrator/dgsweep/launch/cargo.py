@@ -18,6 +18,7 @@ from packaging.version import Version
 from rich.filesize import decimal
 
 from dgsweep.datasets.cache import file_stamp
+from dgsweep.datasets.own.locating import HUB
 from dgsweep.datasets.vectors import is_vectors_name
 from dgsweep.errors import SECRETS, InputError
 from dgsweep.hashing import digest
@@ -65,8 +66,10 @@ class Cargo:
 
     def _take_data(self, sweep: Sweep) -> None:
         data = self._values["data"]
-        if isinstance(data, dict) and isinstance(data.get("path"), str):
-            data["path"] = self._take(("data", "path"), data["path"], JOB)
+        path = getattr(sweep.suite, "path", None)
+        if path and not path.startswith(HUB):
+            moved = {"path": self._take(("data", "path"), path, JOB)}
+            self._values["data"] = (data if isinstance(data, dict) else {}) | moved
         if not is_vectors_name(sweep.vectors):
             self._values["vectors"] = self._take(("vectors",), sweep.vectors, JOB)
 
@@ -95,7 +98,7 @@ class Cargo:
     def _take_plugins(self) -> None:
         if given := self._values.get("plugins"):
             self._values["plugins"] = [
-                self._take(("plugins", index), name, SHARED)
+                self._take(("plugins", index), name, JOB)
                 for index, name in enumerate(given if isinstance(given, list) else [given])
             ]
 

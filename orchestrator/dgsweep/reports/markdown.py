@@ -8,30 +8,28 @@ from dgsweep.analysis.table import Entry, Table
 
 
 def markdown(report: Report) -> str:
-    blocks = [f"# {_escaped(report.title)}", f"**{_escaped(report.answer.headline)}**"]
-    blocks.append(
-        "\n".join(f"- {_escaped(line)}" for line in (*report.answer.details, report.data))
-    )
+    blocks = [f"# {escaped(report.title)}", f"**{escaped(report.answer.headline)}**"]
+    blocks.append("\n".join(f"- {escaped(line)}" for line in (*report.answer.details, report.data)))
     for section in report.sections:
-        blocks += [f"## {section.title}", *map(_table, section.tables)]
+        blocks += [f"## {section.title}", *map(markdown_table, section.tables)]
     return "\n\n".join(blocks) + "\n"
 
 
-def _table(table: Table) -> str:
+def markdown_table(table: Table) -> str:
     rule = (
         "|" + " --- |" * table.text_columns + " ---: |" * (len(table.header) - table.text_columns)
     )
     lines: list[Sequence[Entry | str]] = [table.header, *table.rows]
     header, *rows = (f"| {' | '.join(map(_cell, line))} |" for line in lines)
-    notes = _escaped(" ".join(table.notes))
-    return "\n".join([f"### {_escaped(table.title)}", "", header, rule, *rows, "", notes])
+    notes = escaped(" ".join(table.notes))
+    return "\n".join([f"### {escaped(table.title)}", "", header, rule, *rows, "", notes])
 
 
 def _cell(cell: Entry | str) -> str:
     if isinstance(cell, Entry) and cell.bold:
-        return f"**{cell.figure}**{cell.detail} {_escaped(cell.aside)}".strip()
-    return _escaped(str(cell))
+        return f"**{cell.figure}**{cell.detail} {escaped(cell.aside)}".strip()
+    return escaped(str(cell))
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))

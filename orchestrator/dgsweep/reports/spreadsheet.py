@@ -2,20 +2,28 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 
 from dgsweep.analysis.table import Entry, Table
 
 
-def csv_text(rows: Iterable[Iterable[object]]) -> str:
+def csv_text(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(
+        map(_inert, row) for row in rows
+    )
     return text.getvalue()
 
 
 def _inert(value: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running a text as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+    is_risky = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
+    return (
+        f"'{value}"
+        if is_risky and not re.fullmatch(r"[-+][\d.,]*(e[-+]?\d+)?", str(value))
+        else value
+    )
 
 
 def tables_csv(tables: Iterable[Table]) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from dgsweep.errors import SettingError
 from dgsweep.sweeps.checking import checked
 from dgsweep.sweeps.entries import Entry
+from dgsweep.sweeps.own_defaults import train_defaults
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import counted
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, Range, TrainSettings
@@ -57,7 +58,7 @@ class Pairing:
             found[candidate.settings] = candidate
             if len(found) == tries or repeats > 200:
                 break
-        if len(found) < tries:
+        if len(found) < tries and self.method.kind.takes_steps:
             raise SettingError(
                 ("search",),
                 f"{self.method.label} has {counted(len(found), 'distinct setting')} to try, and"
@@ -67,15 +68,20 @@ class Pairing:
 
     def train_defaults(self) -> dict[str, Any]:
         defaults = {**self.architecture.kind.train_defaults, **self.method.kind.train_defaults}
+        if traits := self.sweep.traits:
+            defaults |= train_defaults(traits, self.architecture.kind, self.method.kind)
         if defaults.get("monitor") == "accuracy":
             defaults["monitor"] = self.sweep.metric
         return defaults
 
     def _given(self) -> dict[Axis, tuple[Any, ...] | Range]:
+        shared = self.sweep.train | self.architecture.train
+        if not self.method.kind.takes_steps:
+            shared = {key: values for key, values in shared.items() if key == "class_weights"}
         parts = {
             "architecture": self.architecture.settings,
             "method": self.method.settings,
-            "train": self.sweep.train | self.architecture.train | self.method.train,
+            "train": shared | self.method.train,
         }
         return {(part, key): v for part, space in parts.items() for key, v in space.items()}
 
@@ -92,8 +98,9 @@ class Pairing:
         """Try 0 draws only what was given. In each try, all methods draw the same training."""
         space: dict[Axis, tuple[Any, ...] | Range] = {}
         if attempt:
-            lr = TrainSettings(**self.train_defaults()).lr
             space = {("method", key): v for key, v in self.method.kind.search_space.items()}
+        if attempt and self.method.kind.takes_steps:
+            lr = TrainSettings(**self.train_defaults()).lr
             space["train", "lr"] = Range(lr / _LR_SPREAD, lr * _LR_SPREAD)
             space["train", "weight_decay"] = Range(1e-6, 1e-1)
         return {

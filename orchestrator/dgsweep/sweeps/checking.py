@@ -48,7 +48,7 @@ def checked(model: type[Model], values: Mapping[str, Any], place: Place) -> Mode
             values[key] = choose("value", value, get_args(annotation), (*place, key))
         elif type(None) in get_args(annotation) and str(value).lower() == "none":
             values[key] = None
-        elif isinstance(value, bool) and annotation is not bool:
+        elif isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
             raise SettingError((*place, key), "is not a yes-or-no setting")
     try:
         return model.model_validate(values)

@@ -1,8 +1,10 @@
 """A sweep file or preset as plain values, with --set applied and each value's place known."""
 
 import copy
+import glob
+import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -11,9 +13,13 @@ from typing import Any
 
 import yaml
 
+from dgsweep.datasets.opening import encoding_of, is_compressed
+from dgsweep.datasets.own.locating import HUB
+from dgsweep.datasets.own.sheets import SUFFIXES
 from dgsweep.errors import InputError, SettingError, unknown
 
 Place = tuple[str | int, ...]
+Source = str | os.PathLike[str] | Mapping[str, Any]
 
 MAX_BYTES = 1_000_000
 _MAX_VALUES = 200_000
@@ -74,31 +80,56 @@ class Document:
             return f"--set {path}"
         known = (place[:length] for length in range(len(place), 0, -1))
         line = next((f":{self.lines[prefix]}" for prefix in known if prefix in self.lines), "")
-        return f"{self.origin}{line}" + (f": {path}" if path else "")
+        return ": ".join(filter(None, [f"{self.origin}{line}", path]))
 
 
 def preset_names() -> list[str]:
     return sorted(Path(entry.name).stem for entry in _PRESETS.iterdir())
 
 
-def read_document(source: str, overrides: Sequence[str], defaults: Mapping[str, Any]) -> Document:
+def read_document(source: Source) -> Document:
+    if isinstance(source, Mapping):
+        # Through JSON, so that tuples and paths become what a file could hold.
+        values = json.loads(json.dumps(dict(source), default=str))
+        parsed = _parse(yaml.safe_dump(values, sort_keys=False), "the sweep")[0]
+        return Document("sweep", "", Path(), parsed)
+    source = os.fspath(source)
     path = Path(os.path.expanduser(source))
-    if path.is_file():
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{source} is over {MAX_BYTES:,} bytes, too large for a sweep file")
-        document, data = Document(path.stem, source, path.parent), path.read_bytes()
-    elif source.lower() in preset_names():
+    if source.lower() in preset_names() and not path.is_file():
         document = Document(source.lower(), f"preset {source}", Path())
-        data = (_PRESETS / f"{source.lower()}.yaml").read_bytes()
+        text = (_PRESETS / f"{source.lower()}.yaml").read_text("utf-8")
+    elif _is_data(source, path):
+        name = (
+            (path.parent if glob.has_magic(path.name) else path).absolute().name.partition(".")[0]
+        )
+        return Document(name or "data", source, Path(), {"data": {"path": source}})
+    elif path.is_file():
+        document, text = Document(path.stem, source, path.parent), _text_of(path)
     else:
         hint = unknown("preset", source, preset_names())
         raise InputError(f"there is no sweep file {source}" + ("" if path.suffix else f"; {hint}"))
-    document.values, document.lines = _parse(data, document.origin)
+    document.values, document.lines = _parse(text, document.origin)
     if not isinstance(document.values, dict):
         raise InputError(f"{document.origin}: expected keys and values, such as `data: demo`")
-    for assignment in overrides:
-        document.override(assignment, defaults)
     return document
+
+
+def _is_data(source: str, path: Path) -> bool:
+    """A sweep file may be JSON, or have been saved as .txt."""
+    tables = set(SUFFIXES) - {".json", ".txt"}
+    is_table = path.suffix.lower() in tables or is_compressed(path)
+    is_pattern = glob.has_magic(source) and not path.exists()
+    return is_table or is_pattern or path.is_dir() or source.startswith(HUB)
+
+
+def _text_of(path: Path) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for a sweep file")
+    try:
+        with path.open("rb") as file:
+            return path.read_text(encoding_of(file))
+    except ValueError as error:
+        raise InputError(f"{path}: not valid YAML: it is not text; save it as UTF-8") from error
 
 
 def _slot(holder: Any, part: str, key: str) -> str | int:
@@ -119,7 +150,7 @@ def _entry_name(item: Any) -> str:
     return str(item.get("label", item.get("name")) if isinstance(item, dict) else item).lower()
 
 
-def _parse(text: str | bytes, origin: str) -> tuple[Any, dict[Place, int]]:
+def _parse(text: str, origin: str) -> tuple[Any, dict[Place, int]]:
     """Values with lower-case keys, and the line of each."""
     lines: dict[Place, int] = {}
 
@@ -133,6 +164,9 @@ def _parse(text: str | bytes, origin: str) -> tuple[Any, dict[Place, int]]:
             if node.tag.endswith(":int") and node.value.isdecimal():
                 # YAML 1.1 would read 010 as eight.
                 return int(node.value)
+            if node.tag.endswith(":bool") and node.value.lower() in ("yes", "no", "on", "off"):
+                # YAML 1.1 would also take the labels yes and no, and Norway's code, for these.
+                return node.value
             plain = node.tag.rpartition(":")[2] in ("int", "float", "bool", "null")
             return loader.construct_object(node) if plain else node.value
         own = [str(key.value).strip().lower() for key, _ in node.value]
@@ -156,4 +190,4 @@ def _parse(text: str | bytes, origin: str) -> tuple[Any, dict[Place, int]]:
         raise InputError(f"{origin}{line}: not valid YAML: {error.problem}") from error
     except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:
         reason = str(error).splitlines()[0]
-        raise InputError(f"{origin}: not valid YAML in UTF-8 or UTF-16: {reason}") from error
+        raise InputError(f"{origin}: not valid YAML: {reason}") from error

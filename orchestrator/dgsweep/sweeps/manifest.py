@@ -17,16 +17,18 @@ def empty_manifest(sweep: Sweep, inputs: Inputs) -> Manifest:
     return Manifest(
         name=sweep.document.name,
         sweep={
-            "data": {"name": sweep.suite.name} | sweep.suite.model_dump(exclude_none=True),
+            "data": {"name": sweep.suite.name}
+            | sweep.suite.model_dump(mode="json", exclude_none=True),
             "split": sweep.split.model_dump(),
             "vectors": sweep.vectors,
             "seeds": list(sweep.seeds),
-        },
+        }
+        | ({"plugins": list(sweep.plugins)} if sweep.plugins else {}),
         setups=_setups(sweep),
         methods={entry.label: _method(entry) for entry in sweep.methods},
         wandb=sweep.wandb.model_dump(),
         data=sweep.suite.name,
-        description=sweep.suite.description,
+        description=sweep.suite.describe(),
         fingerprint=inputs.dataset.fingerprint if inputs.readable else "",
         domains=inputs.dataset.domains if inputs.readable else (),
         labels=inputs.dataset.labels if inputs.readable else (),
@@ -48,7 +50,7 @@ def _setup(entry: Entry[ArchitectureSettings], vectors: str) -> dict[str, str]:
     if entry.kind.reads != "vectors":
         return {"name": entry.kind.name, "input": "", "description": "No word vectors."}
     what, names = "Word vectors", (vectors,)
-    if entry.kind is Encoder:
+    if issubclass(entry.kind, Encoder):
         given = entry.settings.get("model")
         what, names = "Encoder", given if isinstance(given, tuple) else (Encoder().model,)
     # Reports are passed around, so they name a file without saying where it lies.

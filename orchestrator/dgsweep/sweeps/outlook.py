@@ -61,7 +61,7 @@ def outlook(sweep: Sweep, store: Store) -> Outlook:
     architectures = {stage.recipe.architecture for stage in plan.stages.values()}
     return Outlook(
         sweep=sweep.document.name,
-        data=f"{sweep.suite.name}, {sweep.suite.description}",
+        data=f"{sweep.suite.name}, {sweep.suite.describe()}",
         out=store.location,
         trials=len(plan.manifest.trials),
         trials_waiting=len(plan.waiting),

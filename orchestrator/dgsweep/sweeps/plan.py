@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import get_args
 
+from dgsweep.analysis.scores import WHOLE
 from dgsweep.analysis.selection import rank_sources, select
 from dgsweep.analysis.study import Study
 from dgsweep.datasets.inputs import Inputs
@@ -19,7 +20,7 @@ from dgsweep.sweeps.candidates import Candidate, Pairing
 from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.manifest import empty_manifest
 from dgsweep.sweeps.orderings import Ordering
-from dgsweep.sweeps.stages import Epochs, Recipe, Stage, StageTree
+from dgsweep.sweeps.stages import Epochs, Recipe, Stage, StageTree, steps_of
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.sequential.settings import Init
 from dgsweep_trainers.settings import Access
@@ -45,6 +46,7 @@ def make_plan(sweep: Sweep, inputs: Inputs, store: Store) -> Plan:
     with sweep.document.locating_errors():
         pairs = pairings(sweep)
         planner = _Planner(sweep, inputs, store)
+        planner.check_targets()
         trials = [trial for pair in pairs for trial in planner.trials(pair)]
     manifest = replace(planner.manifest, trials=trials)
     return Plan(manifest, planner.tree.stages, planner.unshared_stages, frozenset(planner.certain))
@@ -85,6 +87,15 @@ class _Planner:
                     stages=(),
                 )
                 yield from self._cell_trials(cell, candidates)
+
+    def check_targets(self) -> None:
+        for target, sources in self._sweep.targets.items() if self._study else ():
+            if self._study and not len(self._study.scorer.rows(target, sources, WHOLE)):
+                raise SettingError(
+                    ("targets",),
+                    f"{target} has no row to be scored on: each is a copy of a source's, or in a"
+                    " group that the sources use. Leave it out of `targets`, or raise `split.test`",
+                )
 
     def _check_rows_to_score(self, pair: Pairing) -> None:
         sweep = self._sweep
@@ -167,17 +178,13 @@ class _Planner:
     def _chain(
         self, candidate: Candidate, domains: Ordering, seed: int, target: str
     ) -> tuple[str, ...]:
-        course = candidate.method.course
-        if course == "sequential":
-            steps: list[Ordering] = [(name,) for name in domains]
-        else:
-            steps = [domains if course == "pooled" else domains[-1:]] * candidate.method.phases()
+        steps = steps_of(candidate.method, domains)
         self.unshared_stages += len(steps)
         return self.tree.chain(self._recipes(candidate, len(steps)), steps, seed, target)
 
     def _make_recipes(self, candidate: Candidate, length: int) -> list[Recipe]:
         epochs: Epochs = "none"
-        if candidate.method.course == "pooled":
+        if candidate.method.course == "pooled" and candidate.method.takes_steps:
             rules = self._sweep.select
             epochs = "all" if "leave-one-out" in rules else "last" if "oracle" in rules else "none"
         methods = [candidate.method.at_stage(position + 1) for position in range(length)]

@@ -9,6 +9,7 @@ from dgsweep.datasets.inputs import Inputs
 from dgsweep.datasets.models import ModelFacts
 from dgsweep.hashing import digest
 from dgsweep_trainers.catalog import LOOP_VERSION
+from dgsweep_trainers.plugin_files import plugin_of
 from dgsweep_trainers.settings import ArchitectureSettings, Component, MethodSettings, TrainSettings
 
 # Whose predictions a record holds beside the best epoch's.
@@ -104,4 +105,13 @@ class StageTree:
 
 
 def _content(component: Component) -> list[object]:
-    return [component.name, component.version, component.content()]
+    plugin = plugin_of(type(component))
+    code = [component.version, plugin.identity] if plugin else component.version
+    return [component.name, code, component.content()]
+
+
+def steps_of(method: MethodSettings, domains: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """The domains of each stage of the chain in which the method meets these."""
+    if method.course == "sequential":
+        return [(name,) for name in domains]
+    return [domains if method.course == "pooled" else domains[-1:]] * method.phases()

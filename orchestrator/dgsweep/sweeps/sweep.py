@@ -1,6 +1,7 @@
 """A checked sweep. docs/sweep-file.md describes each key."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -8,15 +9,20 @@ from typing import Any, Literal
 from pydantic import Field
 
 from dgsweep.datasets.inputs import Inputs
+from dgsweep.datasets.own.suite import OwnData
+from dgsweep.datasets.own.traits import Traits, traits_of
 from dgsweep.datasets.splits import Shares
-from dgsweep.datasets.suites import SUITES, Suite
+from dgsweep.datasets.suite import Suite
 from dgsweep.datasets.vectors import is_vectors_name
 from dgsweep.errors import SettingError, choose
-from dgsweep.sweeps.checking import as_list, as_mapping, check_keys, checked, name_and_settings
-from dgsweep.sweeps.document import Document, read_document
+from dgsweep.sweeps.checking import as_list, as_mapping, check_keys, checked
+from dgsweep.sweeps.data_source import read_suite, suite_settings
+from dgsweep.sweeps.document import Document, Source, read_document
 from dgsweep.sweeps.entries import Entry, Space, read_entries, read_space
 from dgsweep.sweeps.orderings import Orderings, read_orderings
-from dgsweep_trainers.catalog import ARCHITECTURES, METHODS
+from dgsweep.sweeps.own_defaults import OWN_COMPONENTS, default_model, sweep_defaults
+from dgsweep.sweeps.plugins import catalog_with
+from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, Settings, TrainSettings
 
 MAX_SEEDS = 10_000
@@ -36,6 +42,7 @@ _DEFAULTS: dict[str, Any] = {
     "metric": "accuracy",
     "resources": None,
     "wandb": None,
+    "plugins": None,
 }
 
 
@@ -86,6 +93,9 @@ class Sweep:
     metric: str
     resources: Resources
     wandb: Wandb
+    plugins: tuple[str, ...]
+    # Of a user's own data, on which its defaults depend.
+    traits: Traits | None
 
     @property
     def tuning_seeds(self) -> tuple[int, ...]:
@@ -96,17 +106,37 @@ class Sweep:
             return Inputs(self.suite, self.split, self.vectors, offline)
 
 
-def load_sweep(source: str, overrides: Sequence[str] = ()) -> Sweep:
-    """Reads a sweep file or preset, and applies `KEY=VALUE` overrides."""
-    document = read_document(source, overrides, _DEFAULTS)
+def load_sweep(source: Source, overrides: Sequence[str] = ()) -> Sweep:
+    """Reads a sweep file, a preset, a data file or a mapping, with `KEY=VALUE` overrides."""
+    document = read_document(source)
     with document.locating_errors():
+        for assignment in overrides:
+            document.override(assignment, _listed_by_default(document))
         return _read(document)
+
+
+def _listed_by_default(document: Document) -> dict[str, Any]:
+    with suppress(SettingError):
+        if suite_settings(document)[0] == OwnData.name:
+            return _DEFAULTS | OWN_COMPONENTS
+    return _DEFAULTS
 
 
 def _read(document: Document) -> Sweep:
     check_keys(document.values, list(_DEFAULTS), ())
-    values = _DEFAULTS | document.values
-    suite = _suite(values["data"], document)
+    suite, values, traits = read_suite(document), _DEFAULTS | document.values, None
+    if isinstance(suite, OwnData):
+        traits = traits_of(suite.corpus)
+        given = {key: value for key, value in document.values.items() if value is not None}
+        sources = values["sources"] if isinstance(values["sources"], list) else None
+        values |= sweep_defaults(traits, len(sources) if sources else len(traits.sizes) - 1) | given
+    plugins = tuple(
+        document.resolve_path(("plugins", index), str(path))
+        for index, path in enumerate(
+            as_list(values["plugins"], ("plugins",)) if values["plugins"] else ()
+        )
+    )
+    catalog = catalog_with(plugins)
     orderings = read_orderings(values["orderings"], suite.domain_names())
     rules = enumerate(as_list(values["select"], ("select",)))
     valid_rules = ("source", "leave-one-out", "oracle")
@@ -123,10 +153,12 @@ def _read(document: Document) -> Sweep:
         targets=_targets(values, suite, orderings),
         orderings=orderings,
         architectures=[
-            _with_model_folders(entry, document)
-            for entry in read_entries(values["architectures"], ARCHITECTURES, "architectures")
+            _with_models(entry, document, traits)
+            for entry in read_entries(
+                values["architectures"], catalog.architectures, "architectures"
+            )
         ],
-        methods=read_entries(values["methods"], METHODS, "methods"),
+        methods=read_entries(values["methods"], catalog.methods, "methods"),
         seeds=_seeds(values["seeds"]),
         vectors=(
             vectors.lower()
@@ -140,30 +172,17 @@ def _read(document: Document) -> Sweep:
         metric=choose("metric", values["metric"], ("accuracy", "macro-f1"), ("metric",)),
         resources=section(Resources, "resources"),
         wandb=section(Wandb, "wandb"),
+        plugins=plugins,
+        traits=traits,
     )
 
 
-def _suite(value: Any, document: Document) -> Suite:
-    if value is None:
-        raise SettingError(
-            ("data",), f"needs the name of a suite ({', '.join(SUITES)}) or a `path`"
-        )
-    name, settings = name_and_settings(
-        {"name": "reviews"} | value if isinstance(value, dict) else value, ("data",)
-    )
-    if Path(str(name)).suffix:
-        raise SettingError(
-            ("data",), f"{name} is no suite; a folder of .review files goes in `path`"
-        )
-    if isinstance(settings.get("path"), str):
-        settings["path"] = document.resolve_path(("data", "path"), settings["path"])
-    return checked(SUITES[choose("suite", name, SUITES, ("data",))], settings, ("data",))
-
-
-def _with_model_folders(
-    entry: Entry[ArchitectureSettings], document: Document
+def _with_models(
+    entry: Entry[ArchitectureSettings], document: Document, traits: Traits | None
 ) -> Entry[ArchitectureSettings]:
     """Makes the models that are folders absolute, because workers run elsewhere."""
+    if traits and issubclass(entry.kind, Encoder) and "model" not in entry.settings:
+        return replace(entry, settings=entry.settings | {"model": (default_model(traits),)})
     if not isinstance(names := entry.settings.get("model"), tuple):
         return entry
     paths = (document.resolve_path((*entry.place, "model"), name) for name in names)
@@ -179,7 +198,12 @@ def _targets(
     def named(key: str) -> tuple[str, ...] | None:
         if values[key] is None or str(values[key]).lower() == "all":
             return None
-        items = enumerate(as_list(values[key], (key,)))
+        items = list(enumerate(as_list(values[key], (key,))))
+        bare = set(suite.corpus.domains) - set(domains) if isinstance(suite, OwnData) else set()
+        for index, name in items:
+            if str(name).strip().lower() in bare:
+                message = f"{name} has no labels; `dgsweep export --for` can adapt a model to it"
+                raise SettingError((key, index), message)
         chosen = {choose("domain", name, domains, (key, index)) for index, name in items}
         return tuple(name for name in domains if name in chosen)
 

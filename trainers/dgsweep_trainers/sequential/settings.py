@@ -14,7 +14,7 @@ class Init(MethodSettings):
     implementation = "dgsweep_trainers.sequential.pulled:Pulled"
     course: ClassVar[Course] = "sequential"
     stackable = True
-    baselines: ClassVar[tuple[str, ...]] = ("init", "combined", "erm")
+    baselines: ClassVar[tuple[str, ...]] = ("init", "combined", "erm", "tfidf")
 
     def at_stage(self, position: int) -> MethodSettings:
         # With nothing yet to remember, every method of this family is plain training.
@@ -26,7 +26,7 @@ class Single(Init):
 
     name = "single"
     course = "each"
-    baselines = ("combined", "erm")
+    baselines = ("combined", "erm", "tfidf")
 
 
 class LastOnly(Init):
@@ -41,7 +41,7 @@ class Combined(Init):
 
     name = "combined"
     course = "pooled"
-    baselines = ()
+    baselines = ("tfidf",)
 
 
 class EWC(Init):

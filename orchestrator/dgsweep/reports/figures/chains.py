@@ -17,7 +17,8 @@ _MAX_ANNOTATED_COLUMNS = 8
 
 def learning_curves(report: Report) -> Iterator[Chart]:
     evidence = report.evidence
-    shown = [each for each in report.architectures if any(arm.each_run() for arm in each.arms)]
+    curves = {arm: dynamics.mean_curve(evidence, arm) for arm in evidence.arms}
+    shown = [each for each in report.architectures if any(len(curves[a]) for a in each.arms)]
     if not shown:
         return
     height = max(2.8, 0.2 * len(shown[0].arms) + 0.4)
@@ -25,7 +26,7 @@ def learning_curves(report: Report) -> Iterator[Chart]:
     legend = {}
     for each, axes in zip(shown, grid, strict=True):
         for arm in each.arms:
-            if len(curve := dynamics.mean_curve(evidence, arm)):
+            if len(curve := curves[arm]):
                 look = look_of(evidence, arm)
                 look.update(marker=".", markersize=4, linewidth=1.2)
                 [legend[arm.name]] = axes.plot(np.arange(len(curve)) + 1, curve, **look)

@@ -16,6 +16,7 @@ from dgsweep.analysis.grid import clipped
 from dgsweep.analysis.report import Report
 from dgsweep.analysis.statistics import Estimate
 from dgsweep.reports.figures.chart import COLOURS, MARKERS, Chart, add_legend, look_of, panels
+from dgsweep_trainers.settings import OWN
 
 _METHODS_BY_DOMAIN = 4
 _MAX_DOMAINS = 30
@@ -29,15 +30,14 @@ def method_comparison(report: Report) -> Iterator[Chart]:
     }
     if not scores:
         return
-    arms = sorted(
-        scores, key=lambda arm: (-evidence.architectures.index(arm.architecture), scores[arm].value)
-    )
+    networks = _networks(report)
+    arms = sorted(scores, key=lambda arm: (-networks.index(arm.architecture), scores[arm].value))
     gaps = {
         c.arm: c for each in report.architectures for c in against_baselines(each.basis, each.arms)
     }
     figure, (left, right) = panels(2, height=0.9 + 0.23 * len(arms), sharey=True)
     for place, arm in enumerate(arms):
-        colour = COLOURS[evidence.architectures.index(arm.architecture) % len(COLOURS)]
+        colour = COLOURS[networks.index(arm.architecture) % len(COLOURS)]
         _interval(left, scores[arm], place, colour, filled=True, signed=False)
         if gap := gaps.get(arm):
             _interval(right, gap.gap, place, colour, gap.is_real, signed=True)
@@ -48,7 +48,8 @@ def method_comparison(report: Report) -> Iterator[Chart]:
             }
             right.annotate(f"vs {gap.other.name}", color="#566170", fontsize=8, **spot)
     several = len(evidence.architectures) > 1
-    left.set_yticks(range(len(arms)), [f"{a.architecture}: " * several + a.name for a in arms])
+    names = [f"{a.architecture}: " * (several and a.architecture != OWN) + a.name for a in arms]
+    left.set_yticks(range(len(arms)), names)
     left.set(xlabel=f"mean {basis.metric} on unseen targets (%)", ylim=(-0.7, len(arms) - 0.3))
     right.set_xlabel("gap to the baseline (points)")
     right.axvline(0, color="#444444", linewidth=0.8)
@@ -112,20 +113,18 @@ def against_time(report: Report) -> Iterator[Chart]:
     }
     if len(scores) < 2:
         return
-    names = list(dict.fromkeys(arm.name for arm in evidence.arms))
-    figure, [axes] = panels(
-        1, height=max(3.2, 0.2 * (len(names) + len(evidence.architectures)) + 0.5)
-    )
+    names, networks = list(dict.fromkeys(arm.name for arm in evidence.arms)), _networks(report)
+    figure, [axes] = panels(1, height=max(3.2, 0.2 * (len(names) + len(networks)) + 0.5))
     legend: dict[str, Line2D] = {}
     several = len(evidence.architectures) > 1
     for arm, score in scores.items():
         colour, turn = look_of(evidence, arm)["color"], names.index(arm.name) // len(COLOURS)
-        shape = evidence.architectures.index(arm.architecture) if several else turn
+        shape = networks.index(arm.architecture) if several else turn
         marker, fill = MARKERS[shape % len(MARKERS)], "none" if several and turn else colour
         seconds = fmean(training_seconds(evidence, arm).values())
         [dot] = axes.plot(seconds, score, marker, color=colour, markerfacecolor=fill)
         legend.setdefault(arm.name, dot)
-    for shape, name in enumerate(evidence.architectures if several else []):
+    for shape, name in enumerate(networks if several else []):
         marker = MARKERS[shape % len(MARKERS)]
         legend[f"{name} "] = Line2D(
             [], [], marker=marker, color="black", fillstyle="none", linestyle=""
@@ -140,6 +139,10 @@ def against_time(report: Report) -> Iterator[Chart]:
     add_legend(figure, legend)
     caption = f"{basis.describe()} A trial's time is that of all its stages, shared or not."
     yield Chart("time", "details", "Score against training time", caption, figure)
+
+
+def _networks(report: Report) -> list[str]:
+    return list(dict.fromkeys(arm.architecture for arm in report.evidence.arms))
 
 
 def _interval(

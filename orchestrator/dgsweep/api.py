@@ -1,0 +1,79 @@
+"""dgsweep from a script or a notebook. Each function imports what it needs when it is called."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pyarrow
+    from rich.console import Console
+
+    from dgsweep.serving.classifier import Classifier
+
+Location = str | PathLike[str]
+
+
+def run(
+    sweep: Location | Mapping[str, Any],
+    out: Location | None = None,
+    *,
+    overrides: Sequence[str] = (),
+    address: str | None = None,
+    in_process: bool = False,
+) -> "pyarrow.Table":
+    """Trains what the store lacks of a sweep file, preset or mapping, and returns `results`."""
+    from dgsweep.analysis.results import results_table
+    from dgsweep.running import open_sweep, run_and_publish
+
+    study = run_and_publish(*open_sweep(sweep, overrides, out), _console(), address, in_process)
+    return results_table(study)
+
+
+def results(out: Location) -> "pyarrow.Table":
+    """One row per trial of the sweep in a store, as `dgsweep results` prints them."""
+    from dgsweep.analysis.results import results_table
+    from dgsweep.analysis.study import Study
+
+    return results_table(Study.open(str(out)))
+
+
+def report(out: Location, format: str = "markdown") -> str:
+    """The report as markdown, html, latex or csv."""
+    from dgsweep.analysis.report import Report
+    from dgsweep.analysis.study import Study
+    from dgsweep.errors import choose
+    from dgsweep.reports.documents import FILE_NAMES, Documents
+
+    return Documents(Report(Study.open(str(out)))).text(choose("format", format, FILE_NAMES, ()))
+
+
+def export(
+    out: Location,
+    to: Location,
+    *,
+    method: str | None = None,
+    architecture: str | None = None,
+    target: str | None = None,
+    overrides: Sequence[str] = (),
+) -> None:
+    """Trains the best method, or the one named, on all domains, and saves it in a new folder."""
+    from dgsweep.analysis.study import Study
+    from dgsweep.serving.export import export_model
+
+    export_model(
+        Study.open(str(out)), Path(to), _console(), method, architecture, target, overrides
+    )
+
+
+def load(folder: Location, *, trust_code: bool = False) -> "Classifier":
+    """An exported model, with `labels`, `predict(texts)` and `probabilities(texts)`."""
+    from dgsweep.serving.classifier import Classifier
+
+    return Classifier(folder, trust_code)
+
+
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=True, highlight=False, markup=False, emoji=False, force_jupyter=False)

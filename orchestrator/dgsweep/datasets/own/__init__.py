@@ -1,0 +1,1 @@
+"""Users' own files: found, read as they were saved, and turned into a corpus."""

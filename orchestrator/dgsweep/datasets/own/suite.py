@@ -1,0 +1,51 @@
+"""A user's own files, as a suite."""
+
+from functools import cached_property
+from pathlib import Path
+
+from dgsweep.datasets.cache import cached_table, file_stamp
+from dgsweep.datasets.corpus import Corpus
+from dgsweep.datasets.dataset import Dataset, build_dataset
+from dgsweep.datasets.own.locating import data_files
+from dgsweep.datasets.own.reading import read_corpus
+from dgsweep.datasets.own.settings import Source
+from dgsweep.datasets.splits import Shares
+from dgsweep.datasets.suite import Suite
+from dgsweep.hashing import digest
+
+# Raise it when the same files would be read or split differently.
+_READER_VERSION = 1
+
+
+class OwnData(Suite, Source):
+    name = "own"
+
+    def describe(self) -> str:
+        # Reports are passed around, so they name a file without saying where it lies.
+        counts, name = self.corpus.class_counts(), self.path.rstrip("/")
+        name = name if "://" in name else Path(name).name
+        return f"{counts.sum():,} labelled rows of {name}"
+
+    def domain_names(self) -> tuple[str, ...]:
+        counts = self.corpus.class_counts().sum(axis=1)
+        return tuple(name for name, n in zip(self.corpus.domains, counts, strict=True) if n)
+
+    def dataset(self, shares: Shares) -> Dataset:
+        name = digest(self._key, shares.model_dump())
+        rows = cached_table(name, lambda: build_dataset(self.corpus, shares).to_table())
+        return Dataset.from_table(self.corpus, rows)
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return Corpus.from_table(
+            cached_table(self._key, lambda: read_corpus(self, self._files).to_table())
+        )
+
+    @cached_property
+    def _files(self) -> list[Path]:
+        return data_files(self.path)
+
+    @cached_property
+    def _key(self) -> str:
+        stamps = [[str(file), *file_stamp(file)] for file in self._files]
+        return digest("own", _READER_VERSION, self.model_dump(), stamps)

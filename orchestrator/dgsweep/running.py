@@ -1,0 +1,44 @@
+"""Runs a sweep while publishing it, for the command and the Python API alike."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dgsweep.store.store import Store
+from dgsweep.sweeps.document import Source
+from dgsweep.sweeps.sweep import Sweep, load_sweep
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from dgsweep.analysis.study import Study
+
+
+def open_sweep(
+    source: Source, overrides: Sequence[str], out: str | PathLike[str] | None
+) -> tuple[Sweep, Store]:
+    sweep = load_sweep(source, overrides)
+    return sweep, Store(str(out or Path("runs", sweep.document.name)))
+
+
+def run_and_publish(
+    sweep: Sweep, store: Store, console: "Console", address: str | None, in_process: bool
+) -> "Study":
+    from dgsweep.execution.run import run_sweep
+    from dgsweep.reports.wandb.destination import Destination
+    from dgsweep.reports.wandb.publisher import Publisher, PublishError
+
+    destination = Destination.choose(store, sweep.wandb.model_dump())
+    # A store on S3 has no folder for offline runs to lie in.
+    publishes = destination and (destination.online or store.folder)
+    with Publisher(store, destination) if destination and publishes else nullcontext() as publisher:
+        study = run_sweep(sweep, store, console, address, in_process)
+        if publisher:
+            console.print(f"Publishing to {destination}.", soft_wrap=True)
+            try:
+                console.print(publisher.finish(), soft_wrap=True)
+            except PublishError as error:
+                console.print(f"Warning: {error}", soft_wrap=True)
+    return study

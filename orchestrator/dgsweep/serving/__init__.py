@@ -1,0 +1,1 @@
+"""The winning model: chosen, trained on every domain, saved, and applied to new text."""

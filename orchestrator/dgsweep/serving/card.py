@@ -1,0 +1,77 @@
+"""The model card."""
+
+import json
+from importlib.metadata import version
+
+from dgsweep.analysis.evidence import Arm
+from dgsweep.analysis.table import Table
+from dgsweep.reports.markdown import escaped, markdown_table
+from dgsweep.serving.choice import Choice
+from dgsweep.serving.training import Trained
+
+
+def model_card(choice: Choice, trained: Trained, is_stock: bool, check: str) -> str:
+    manifest, last, dataset = choice.basis.evidence.manifest, trained.last, trained.inputs.dataset
+    reads_more = last.recipe.architecture.reads == "vectors"
+    stages = [", ".join(domains) for domains in dict.fromkeys(s.domains for s in last.chain())]
+    setup = manifest.setups[choice.arm.architecture]["description"] if reads_more else ""
+    facts = {
+        "Classes": ", ".join(dataset.labels),
+        "Method": f"{choice.arm.label}, with {json.dumps(trained.method.model_dump())}",
+        "Network": f"{last.recipe.architecture.name}. {setup}",
+        "Data": f"{trained.sweep.suite.describe()}; fingerprint {dataset.fingerprint}",
+        "Trained on": f"{trained.training_rows:,} rows of {', then '.join(stages)}",
+        "Training": f"{json.dumps(last.recipe.train.model_dump())}, seed {last.seed}",
+        "Check": check,
+    }
+    if target := next((stage.target for stage in last.chain() if stage.target), None):
+        facts["Adapted to"] = f"the text of {target}"
+    front = ["---", "pipeline_tag: text-classification"]
+    front += ["library_name: transformers"] * is_stock + ["---"]
+    use = ["```sh", "dgsweep predict FOLDER texts.csv --to labelled.csv", "```"]
+    if is_stock:
+        use += ["", "```python", "from transformers import pipeline", ""]
+        use += ['pipeline("text-classification", "FOLDER", truncation=True)("A text")', "```"]
+    limits = [
+        "The scores are of models that each lacked one domain. This one has no domain left to be"
+        " tested on, and as the method was chosen by those scores they are a little optimistic.",
+        f"It reads the first {last.recipe.train.max_tokens:,} tokens of a text, and its"
+        " probabilities are not calibrated.",
+    ]
+    if dataset.fingerprint != manifest.fingerprint:
+        limits.append(
+            "The scores are from other rows than it was trained on: the data has changed."
+        )
+    if not last.recipe.model:
+        limits.append("`words.json` lists every word of the data.")
+    return "\n".join(
+        [
+            *front,
+            f"\n# Text classifier from the sweep {escaped(manifest.name)}\n",
+            f"Exported by dgsweep {version('dgsweep')}.\n",
+            *(f"- **{name}:** {escaped(value)}" for name, value in facts.items()),
+            "\n## Use\n",
+            *use,
+            "\n## Results\n",
+            markdown_table(_scores(choice)),
+            "\n## Limits\n",
+            *(f"- {line}" for line in limits),
+            "",
+        ]
+    )
+
+
+def _scores(choice: Choice) -> Table:
+    basis, targets = choice.basis, choice.basis.evidence.targets
+
+    def row(arm: Arm) -> list:
+        columns = [*([arm.samples[target]] for target in targets), list(arm.samples.values())]
+        return [arm.name, arm.architecture, *map(basis.entry, columns)]
+
+    return Table(
+        title="Scores on each domain while it was held out; this model's method is first",
+        header=["method", "architecture", *targets, "mean"],
+        rows=[row(arm) for arm in (choice.arm, *choice.rivals)],
+        notes=[basis.describe()],
+        text_columns=2,
+    )

@@ -1,0 +1,100 @@
+"""An exported model, loaded for prediction. It needs neither Ray nor the sweep's data."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+import safetensors.torch
+
+from dgsweep.datasets.models import Model
+from dgsweep.datasets.own.cells import text_array
+from dgsweep.datasets.own.columns import joined_text
+from dgsweep.datasets.tokenizers import tokenise
+from dgsweep.datasets.words import word_ids
+from dgsweep.errors import InputError
+from dgsweep.execution.stage_data import texts_of
+from dgsweep.serving.folder import ABOUT, ENCODER, MODEL_FORMAT, TENSORS, WORDS, About
+from dgsweep.sweeps.plugins import catalog_with
+from dgsweep_trainers.architectures.settings import Encoder
+from dgsweep_trainers.examples import PAD
+from dgsweep_trainers.job import Job, Member
+from dgsweep_trainers.runtime import Runtime, default_device
+from dgsweep_trainers.settings import TrainSettings
+from dgsweep_trainers.trained import probabilities, restored, stand_in_examples
+
+
+class Classifier:
+    """It computes in float32, so that a text's result does not depend on the machine."""
+
+    def __init__(self, folder: str | os.PathLike[str], trust_code: bool = False) -> None:
+        self._folder = Path(os.path.expanduser(folder)).absolute()
+        if not (self._folder / ABOUT).is_file():
+            raise InputError(f"{folder} is not an exported model; `dgsweep export` makes one")
+        try:
+            self._load(trust_code)
+        except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
+            reason = "see its " + ABOUT if isinstance(error, pydantic.ValidationError) else error
+            raise InputError(f"the model in {folder} is damaged ({reason})") from error
+
+    def probabilities(self, texts: Iterable[str]) -> np.ndarray:
+        """As [texts, labels]."""
+        return self.of_cleaned(
+            joined_text([text_array([texts] if isinstance(texts, str) else list(texts))])
+        )
+
+    def predict(self, texts: Iterable[str]) -> list[str]:
+        return [self.labels[number] for number in self.probabilities(texts).argmax(axis=1)]
+
+    def of_cleaned(self, texts: pa.Array) -> np.ndarray:
+        if not len(texts):
+            return np.zeros((0, len(self.labels)))
+        tokens = texts_of(self._tokenise(texts)).truncated(self._max_tokens)
+        return probabilities(self._model, tokens)
+
+    def _load(self, trust_code: bool) -> None:
+        values = json.loads((self._folder / ABOUT).read_bytes())
+        if isinstance(values, dict) and values.get("format", MODEL_FORMAT) != MODEL_FORMAT:
+            raise InputError(f"{self._folder} has model format {values['format']}; upgrade dgsweep")
+        about = About.model_validate(values)
+        if (about.plugins or about.architecture.get("trust_remote_code")) and not trust_code:
+            raise InputError(
+                f"{self._folder} comes with Python code of its own. If you trust where it came"
+                " from, allow that with --trust-code."
+            )
+        self.labels, self.text_columns = about.labels, about.text_columns
+        catalog = catalog_with(str(self._folder / name) for name in about.plugins)
+        method = catalog.methods[about.method.pop("name")](**about.method)
+        name = about.architecture.pop("name")
+        architecture = (method.network or catalog.architectures[name])(**about.architecture)
+        settings, vocabulary = TrainSettings(**about.train), 0
+        self._max_tokens = settings.max_tokens
+        self._tokenise: Callable[[pa.Array], pa.Array]
+        if isinstance(architecture, Encoder):
+            architecture = architecture.model_copy(update={"model": str(self._folder)})
+            tokenizer = Model(architecture.model, None, architecture.trust_remote_code).tokenizer
+            self._tokenise = lambda texts: tokenise(
+                tokenizer, texts, self._max_tokens
+            ).combine_chunks()
+        else:
+            words = json.loads((self._folder / WORDS).read_bytes())
+            numbers, vocabulary = {word: number for number, word in enumerate(words)}, len(words)
+            self._tokenise = partial(word_ids, number=lambda word: numbers.get(word, PAD))
+        few = stand_in_examples(about.domains, len(about.labels))
+        job = Job(
+            architecture=architecture,
+            settings=settings,
+            runtime=Runtime.choose(default_device(), "float32"),
+            members=(Member(method.at_stage(about.stage), seed=0),),
+            classes=len(about.labels),
+            domains=tuple(about.domains),
+            train=few,
+            validation=few,
+            vocabulary=vocabulary,
+        )
+        state = safetensors.torch.load((self._folder / TENSORS).read_bytes())
+        self._model = restored(job, state, ENCODER if isinstance(architecture, Encoder) else None)

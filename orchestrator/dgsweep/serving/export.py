@@ -1,0 +1,87 @@
+"""From a store to a folder that holds the winning model."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+
+from dgsweep.analysis.study import Study
+from dgsweep.errors import DgsweepError, InputError
+from dgsweep.files import partial_path
+from dgsweep.serving.card import model_card
+from dgsweep.serving.choice import Choice, choose_model
+from dgsweep.serving.classifier import Classifier
+from dgsweep.serving.folder import CARD
+from dgsweep.serving.saving import save_model
+from dgsweep.serving.training import Trained, sweep_of, train_on_all
+from dgsweep.store.record import FINAL
+from dgsweep.sweeps.sweep import Sweep
+from dgsweep_trainers.settings import OWN
+
+_ROWS_CHECKED = 500
+# The mean gap in probability that rounding explains: training may compute in bfloat16.
+_TOLERANCE = 0.01
+
+
+def export_model(
+    study: Study,
+    to: Path,
+    console: Console,
+    method: str | None = None,
+    architecture: str | None = None,
+    target: str | None = None,
+    overrides: Sequence[str] = (),
+) -> None:
+    if to.exists() and (not to.is_dir() or any(to.iterdir())):
+        raise InputError(f"{to} exists and is not an empty folder; remove it, or name another")
+    choice = choose_model(study, method, architecture, can_adapt=bool(target))
+    sweep = sweep_of(choice, list(overrides))
+    for note in _notes(choice, target, sweep):
+        console.print(note, soft_wrap=True)
+    staging = partial_path(to.absolute())
+    staging.mkdir(parents=True)
+    try:
+        trained = train_on_all(sweep, choice.order, target, console)
+        is_stock = save_model(trained, staging)
+        check = _check(trained, staging)
+        (staging / CARD).write_text(model_card(choice, trained, is_stock, check), "utf-8")
+        staging.replace(to)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    if trained.inputs.dataset.fingerprint != study.manifest.fingerprint:
+        console.print("The data is not what the sweep read; the model has the present rows.")
+    console.print(f"Trained on {trained.training_rows:,} rows. {check}", soft_wrap=True)
+
+
+def _notes(choice: Choice, target: str | None, sweep: Sweep) -> list[str]:
+    arm, basis = choice.arm, choice.basis
+    mean = basis.mean(arm.samples.values())
+    network = "" if arm.architecture == OWN else f" on {arm.architecture}"
+    notes = [f"Exporting {arm.label}{network}: mean {basis.metric} {mean:.1f} on held-out domains."]
+    if target and arm.access == "none":
+        notes.append(f"It does not adapt, so it reads no unlabelled text of {target}.")
+    if limit := getattr(sweep.suite, "max_rows", None):
+        notes.append(f"It takes {limit:,} rows a domain; --set data.max_rows=null takes them all.")
+    return notes
+
+
+def _check(trained: Trained, folder: Path) -> str:
+    """Loads the files as `predict` will, and compares them with the model that was trained."""
+    rows = trained.validation_rows
+    sample = slice(None, None, len(rows) // _ROWS_CHECKED + 1)
+    expected = trained.outcome.probabilities[FINAL][sample]
+    texts = trained.inputs.dataset.texts.take(rows[sample])
+    found = Classifier(folder, trust_code=True).of_cleaned(texts)
+    gaps = np.abs(found - expected).max(axis=1)
+    if not gaps.mean() < _TOLERANCE:
+        raise DgsweepError(
+            f"the saved model's probabilities are {gaps.mean():.2g} from the trained one's, so it"
+            " was not kept. A plug-in must hold all that it predicts with in parameters or buffers."
+        )
+    same = int((found.argmax(axis=1) == expected.argmax(axis=1)).sum())
+    return (
+        f"The saved model gives the trained one's class for {same:,} of {len(found):,} validation"
+        f" rows, and its probabilities to within {gaps.max():.1g}."
+    )

@@ -1,0 +1,86 @@
+"""Labels a file's rows, a batch at a time."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dgsweep.datasets.own.cells import text_array
+from dgsweep.datasets.own.columns import (
+    HEADER_WORDS,
+    Profile,
+    candidates,
+    column_keys,
+    find_column,
+    joined_text,
+)
+from dgsweep.datasets.own.headers import plain
+from dgsweep.datasets.own.sheets import Form, Sheet, read_sheets
+from dgsweep.errors import InputError
+from dgsweep.serving.classifier import Classifier
+
+Batch = list[list[Any]]
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Labelled:
+    sheet: Sheet
+    text_columns: list[str]
+    # The columns after the sheet's own: the class, then the probability of each.
+    added: list[str]
+    batches: Iterator[Batch]
+
+
+def labelled(model: Classifier, path: Path, form: Form, asked: Sequence[str]) -> Labelled:
+    expected = HEADER_WORDS | {plain(n) for n in asked or model.text_columns if not n.isdecimal()}
+    sheet, *others = read_sheets(path, form, expected)
+    if others:
+        raise InputError(f"{path} has several sheets; name one with --sheet")
+    rows = (cells for _, cells in sheet.rows)
+    first = list(itertools.islice(rows, _ROWS_AT_ONCE))
+    places = _text_places(model, sheet, first, asked)
+    added = ["prediction", *(f"probability_{label}" for label in model.labels)]
+    while set(map(plain, added)) & set(map(plain, sheet.columns)):
+        added = [f"new_{name}" for name in added]
+    later = iter(lambda: list(itertools.islice(rows, _ROWS_AT_ONCE)), [])
+    batches = (_label(model, batch, places) for batch in itertools.chain([first], later))
+    return Labelled(sheet, [sheet.columns[at] for at in places], added, batches)
+
+
+def _text_places(model: Classifier, sheet: Sheet, rows: Batch, asked: Sequence[str]) -> list[int]:
+    keys, trained = column_keys(sheet.columns), list(map(plain, model.text_columns))
+    if asked:
+        return [keys.index(find_column("text", name, keys, sheet.columns)) for name in asked]
+    if trained and sheet.has_header and set(trained) <= set(keys):
+        return list(map(keys.index, trained))
+    if len(keys) == 1 or not rows:
+        return [0]
+    columns = (pa.chunked_array([text_array(cells)]) for cells in zip(*rows, strict=True))
+    found = candidates("text", dict(zip(keys, map(Profile.of, columns), strict=True)))
+    if len(found) != 1:
+        raise InputError(
+            f"{sheet.origin}: say which column holds the text, with --text. The columns are"
+            f" {', '.join(map(repr, sheet.columns))}"
+        )
+    return [keys.index(found[0])]
+
+
+def _label(model: Classifier, rows: Batch, places: list[int]) -> Batch:
+    """A row without text keeps its place, and gets no prediction."""
+    texts = joined_text([text_array([row[at] for row in rows]) for at in places])
+    has_text = pc.binary_length(texts).to_numpy() > 0
+    found = model.of_cleaned(texts.filter(has_text)).astype(float)
+    answers = zip(found.argmax(axis=1).tolist(), np.round(found, 6).tolist(), strict=True)
+    for row, is_read in zip(rows, has_text.tolist(), strict=True):
+        if is_read:
+            best, each = next(answers)
+            row += [model.labels[best], *each]
+        else:
+            row += [None] * (1 + len(model.labels))
+    return rows

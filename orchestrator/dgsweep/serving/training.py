@@ -1,0 +1,117 @@
+"""Trains a chosen method on every domain, in this process."""
+
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from rich.console import Console
+
+from dgsweep.analysis.winners import components_of
+from dgsweep.datasets.inputs import ROWS, Inputs
+from dgsweep.datasets.splits import Split
+from dgsweep.errors import DgsweepError, choose
+from dgsweep.execution.jobs import failure_cause, job_of
+from dgsweep.execution.machines import allotted_cpus
+from dgsweep.execution.progress import Progress
+from dgsweep.execution.stage_data import Shared, StageData
+from dgsweep.serving.choice import Choice
+from dgsweep.sweeps.limits import pairings
+from dgsweep.sweeps.stacks import Stack
+from dgsweep.sweeps.stages import Stage, StageTree, steps_of
+from dgsweep.sweeps.sweep import Sweep, load_sweep
+from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
+from dgsweep_trainers.runtime import Runtime, default_device, tune_process
+from dgsweep_trainers.settings import MethodSettings
+from dgsweep_trainers.stack import train_stack
+
+
+@dataclass(frozen=True)
+class Trained:
+    sweep: Sweep
+    inputs: Inputs
+    method: MethodSettings
+    last: Stage
+    outcome: Outcome
+    training_rows: int
+    # The rows that the outcome has probabilities for.
+    validation_rows: np.ndarray
+
+
+def sweep_of(choice: Choice, overrides: list[str]) -> Sweep:
+    manifest = choice.basis.evidence.manifest
+    values = manifest.sweep | components_of(manifest, choice.trial) | {"metric": manifest.metric}
+    return load_sweep(values | {"orderings": {"sample": 1}}, overrides)
+
+
+def train_on_all(
+    sweep: Sweep, order: tuple[str, ...], target: str | None, console: Console
+) -> Trained:
+    inputs = sweep.inputs()
+    dataset = inputs.dataset
+    target = target and choose("domain", target, dataset.domains, ())
+    labelled = sweep.suite.domain_names()
+    order = (
+        *(name for name in labelled if name not in order),
+        *(n for n in order if n in labelled),
+    )
+    with sweep.document.locating_errors():
+        [pair] = pairings(sweep)
+        candidate = pair.candidates()[0]
+    method, tree = candidate.method, StageTree(inputs)
+    if method.course in ("each", "last") and target in order:
+        order = tuple(name for name in order if name != target)
+    steps = steps_of(method, labelled if method.course == "pooled" else order)
+    methods = (method.at_stage(position + 1) for position in range(len(steps)))
+    recipes = [tree.recipe(candidate.architecture, m, candidate.train, "none") for m in methods]
+    chain = [tree.stages[key] for key in tree.chain(recipes, steps, sweep.seeds[0], target)]
+
+    inputs.check_coverage(recipes[0].tables)
+    tables = {name: inputs.table(name) for name in recipes[0].tables}
+    tables[ROWS] = _without_test_split(dataset.rows)
+    data = StageData(Shared(dataset.domains, len(dataset.labels), tables), recipes[0])
+    rows = np.flatnonzero(dataset.column("split") == Split.VALIDATION)
+    outcome = _train_chain(chain, data, rows, console)
+    trained_on = {stage.domains: len(data.train(stage)) for stage in chain}
+    return Trained(sweep, inputs, method, chain[-1], outcome, sum(trained_on.values()), rows)
+
+
+def _without_test_split(rows: pa.Table) -> pa.Table:
+    split = rows["split"].to_numpy()
+    merged = np.where(split == Split.TEST, Split.TRAIN, split).astype(split.dtype)
+    return rows.set_column(rows.column_names.index("split"), "split", [merged])
+
+
+def _train_chain(
+    chain: list[Stage], data: StageData, rows: np.ndarray, console: Console
+) -> Outcome:
+    # The other networks' products are too small to share among threads.
+    tune_process(allotted_cpus() if chain[0].recipe.model else 1)
+    runtime = Runtime.choose(default_device(), chain[0].recipe.train.precision)
+    request = Request(scored=data.texts[rows])
+    inherited: dict[Stage, Inheritance] = {}
+    with Progress(console) as progress:
+        progress.expect(stacks := [Stack((stage,)) for stage in chain])
+        for stage, stack in zip(chain, stacks, strict=True):
+            is_last = stage is chain[-1]
+            wanted = replace(request, weights=not is_last, model=is_last)
+            outcome = _train(stack, job_of([stage], data, runtime, inherited), wanted, progress)
+            inherited = {stage: Inheritance(outcome.weights or {}, data.train(stage), stage.depth)}
+    return outcome
+
+
+def _train(stack: Stack, job: Job, request: Request, progress: Progress) -> Outcome:
+    started = time.monotonic()
+
+    def show(fraction: float) -> None:
+        progress.advance(stack, fraction, time.monotonic() - started)
+
+    try:
+        [outcome] = train_stack(job, [request], show)
+    # A plug-in may raise anything.
+    except Exception as error:
+        raise DgsweepError(f"training failed: {failure_cause(error, stack)}") from error
+    if outcome.error:
+        raise DgsweepError(f"training on all domains failed: {outcome.error}")
+    progress.finish(stack, stack.keys, {}, outcome.seconds)
+    return outcome

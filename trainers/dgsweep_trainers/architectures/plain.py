@@ -1,0 +1,45 @@
+"""The base of a plug-in's architecture: ordinary torch.nn, one model at a time."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dgsweep_trainers.architectures.backbone import Backbone
+from dgsweep_trainers.examples import PAD, Texts
+from dgsweep_trainers.job import Job
+
+
+class WordNetwork(Backbone):
+    """A network over trainable word vectors. A subclass sets `width`, the size of its features."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        assert job.vectors is not None
+        self.settings: Any = job.architecture
+        self.vector_size = job.vectors.shape[1]
+        self._runtime = job.runtime
+        self.embedding = nn.Embedding.from_pretrained(torch.tensor(job.vectors), False, PAD)
+
+    @abstractmethod
+    def encode(self, vectors: Tensor, is_real: Tensor) -> Tensor:
+        """From [texts, tokens, vector_size] and a mask that is false at padding, to features."""
+
+    def prepare(self, texts: Texts) -> Texts:
+        return texts
+
+    def word_vectors(self) -> nn.Parameter:
+        assert isinstance(self.embedding.weight, nn.Parameter)
+        return self.embedding.weight
+
+    def new_head(self, classes: int) -> nn.Module:
+        # The loop would move it too late for a Fisher that a method takes while it is built.
+        self.to(self._runtime.device, self._runtime.dtype)
+        return nn.Linear(self.width, classes).to(self._runtime.device, self._runtime.dtype)
+
+    def forward(self, batch: Texts) -> Tensor:
+        tokens, tensor = batch[0].padded().astype(np.int64), self._runtime.tensor
+        is_real = np.arange(tokens.shape[1]) < batch.lengths[0, :, None]
+        return self.encode(self.embedding(tensor(tokens)), tensor(is_real))[None]

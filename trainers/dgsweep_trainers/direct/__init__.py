@@ -1,0 +1,1 @@
+"""Methods that take no gradient steps of the common loop."""
