@@ -179,6 +179,7 @@ def changed(column, value):
         (changed(1, lambda r: "one"), {}, "labelled rows of one domain, 'one'"),
         (changed(3, lambda r: "good"), {}, "only the class 'good'"),
         (changed(3, lambda r: "NA" if r[0] == "5" else r[3]), {}, r"'NA' \(.*:7\) may be a class"),
+        (changed(3, lambda r: "godo" if r[0] == "5" else r[3]), {}, "'godo' occurs once"),
         ([*TABLE, ["9", "tiny", "one text", "good"]], {}, "'tiny' has 1 labelled rows.*exclude"),
         ([*TABLE, ["9", "toys", "a", "comma", "good"]], {}, "line 183: 5 cells under 4 columns"),
         ([*TABLE, ["9", "toys", "broken"], ["text", "good"]], {}, "halves of one row"),

@@ -32,7 +32,8 @@ def _sniff(sample: list[str]) -> str:
     lines = [line for line in sample if line.strip()][:_LINES_SNIFFED]
     ends = itertools.accumulate(map(len, lines))
     count = max(5, sum(end < _SNIFFED_LENGTH for end in ends))
-    dialect = Detector().detect("".join(lines[:count]), _DELIMITERS, method="consistency")
+    text = "".join(lines[:count]).replace("\0", " ")
+    dialect = Detector().detect(text, _DELIMITERS, method="consistency")
     # A file of one column has no delimiter, and its commas are text.
     return (dialect and dialect.delimiter) or "\x1f"
 

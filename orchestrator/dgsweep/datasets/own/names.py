@@ -12,7 +12,9 @@ NONE = -1
 
 
 def spelling(value: object) -> str:
-    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    text = " ".join(unicodedata.normalize("NFKC", str(value)).split())
+    if re.fullmatch(r"-?\d(\.\d+)?[eE][-+]\d\d", text) and float(text).is_integer():
+        return str(int(float(text)))
     whole = re.fullmatch(r"(?:\+|(-))?(\d+)(?:[.,]0{1,2})?", text)
     return f"{whole[1] or ''}{whole[2]}" if whole else text
 

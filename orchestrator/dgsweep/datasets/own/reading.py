@@ -19,6 +19,7 @@ from dgsweep.errors import InputError, SettingError, unknown
 # What programs write for a missing value, and what a class could also be called.
 _MAYBE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "\\n", "?"}
 _ROWS_PER_NAME = 3
+_FEW_CLASSES, _LARGE_CLASS = 10, 20
 
 
 def read_corpus(source: Source, files: list[Path]) -> Corpus:
@@ -115,7 +116,23 @@ class _Reader:
                 f" label. Give `unlabelled: ['{doubtful[0]}']` for none, or `unlabelled: []` to"
                 " keep it as a class",
             )
+        self._check_for_a_slip(labels)
         return labels
+
+    def _check_for_a_slip(self, labels: Names) -> None:
+        """Among a few large classes, one of a single row is a typing error or a broken cell."""
+        counts = np.bincount(labels.numbers[self._kept] + 1, minlength=len(labels.keys) + 1)[1:]
+        if 1 in counts and len(counts) <= _FEW_CLASSES and counts.max() >= _LARGE_CLASS:
+            lone = counts.tolist().index(1)
+            name, place = (
+                labels.spellings[lone],
+                self._cells.place(int((labels.numbers == lone).argmax())),
+            )
+            raise SettingError(
+                ("data",),
+                f"the label {name!r} occurs once ({place}), which is too few for a class. Correct"
+                f" it, or give `unlabelled: ['{name}']`, or list the classes in `labels`",
+            )
 
     def _mapped(self, labels: Names, given: dict[str, str | bool | None]) -> Names:
         mapping = {key_of(old): "" if new is None else spelling(new) for old, new in given.items()}
