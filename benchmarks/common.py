@@ -9,9 +9,9 @@ from multiprocessing import get_context
 import torch
 
 from dgsweep.datasets.inputs import ROWS
-from dgsweep.execution.stage_data import Shared, StageData
 from dgsweep.store.store import Store
 from dgsweep.sweeps.plan import make_plan
+from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.sweep import load_sweep
 from dgsweep_trainers.job import Job, Member
 from dgsweep_trainers.runtime import Runtime, default_device
@@ -27,7 +27,7 @@ def first_jobs(preset, overrides):
     for stage in map(plan.stages.get, plan.manifest.trials[0].stages):
         recipe, dataset = stage.recipe, inputs.dataset
         tables = {name: inputs.table(name) for name in (ROWS, *recipe.tables)}
-        data = StageData(Shared(dataset.domains, len(dataset.labels), tables), recipe)
+        data = StageData(Shared(dataset.domains, dataset.labels, tables), recipe)
         jobs.append(
             Job(
                 architecture=recipe.architecture,

@@ -12,9 +12,9 @@ import numpy as np
 from rich.console import Console
 
 from dgsweep.execution import cluster
-from dgsweep.execution.run import run_sweep
+from dgsweep.execution.run import run_programme
 from dgsweep.store.store import Store
-from dgsweep.sweeps.sweep import load_sweep
+from dgsweep.sweeps.parts import load_programme
 
 CASES = {
     # Logical resources, seconds for a CNN stage, and overrides of the `sda` preset.
@@ -27,7 +27,7 @@ CASES = {
 def run_case(name, folder):
     resources, seconds, overrides = CASES[name]
     os.environ |= {"SLEEP_SECONDS": str(seconds), "PYTHONPATH": os.pathsep.join(sys.path)}
-    sweep = load_sweep("sda", ["data={name: demo, reviews: 40}", "vectors=random-10", *overrides])
+    sweep = load_programme("sda", ["data={name: demo, reviews: 40}", "vectors=random-10", *overrides])
     extra = resources | {
         "runtime_env": {"worker_process_setup_hook": "benchmarks.sleeping.install"}
     }
@@ -41,7 +41,7 @@ def run_case(name, folder):
             start(address)
 
     with mock.patch.object(cluster, "_start", start_sleepers):
-        run_sweep(sweep, Store(folder), Console(stderr=True), address="local")
+        run_programme(sweep, Store(folder), Console(stderr=True), address="local")
 
 
 def busy_shares(records, slots):

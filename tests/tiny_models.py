@@ -24,13 +24,13 @@ VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.ascii_lowerc
 VOCABULARY += [f"##{letter}" for letter in string.ascii_lowercase] + ["good", "bad", "the"]
 
 
-def save_model(folder, kind, tokenizer=True):
+def save_model(folder, kind, tokenizer=True, loader=transformers.AutoModel, **changes):
     limit = {} if kind == "t5" else {"max_position_embeddings": 66, "initializer_range": 0.2}
     config = transformers.AutoConfig.for_model(
-        kind, vocab_size=len(VOCABULARY), **CONFIGS[kind], **limit
+        kind, vocab_size=len(VOCABULARY), **CONFIGS[kind], **limit | changes
     )
     torch.manual_seed(0)
-    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    loader.from_config(config).save_pretrained(folder)
     if tokenizer:
         vocabulary = {token: index for index, token in enumerate(VOCABULARY)}
         transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)

@@ -26,26 +26,25 @@ def run(
     from dgsweep.analysis.results import results_table
     from dgsweep.running import open_sweep, run_and_publish
 
-    study = run_and_publish(*open_sweep(sweep, overrides, out), _console(), address, in_process)
-    return results_table(study)
+    contents = run_and_publish(*open_sweep(sweep, overrides, out), _console(), address, in_process)
+    return results_table(*contents.studies)
 
 
 def results(out: Location) -> "pyarrow.Table":
     """One row per trial of the sweep in a store, as `dgsweep results` prints them."""
+    from dgsweep.analysis.collection import Contents
     from dgsweep.analysis.results import results_table
-    from dgsweep.analysis.study import Study
 
-    return results_table(Study.open(str(out)))
+    return results_table(*Contents.open(out).studies)
 
 
 def report(out: Location, format: str = "markdown") -> str:
     """The report as markdown, html, latex or csv."""
-    from dgsweep.analysis.report import Report
-    from dgsweep.analysis.study import Study
+    from dgsweep.analysis.collection import Contents
     from dgsweep.errors import choose
     from dgsweep.reports.documents import FILE_NAMES, Documents
 
-    return Documents(Report(Study.open(str(out)))).text(choose("format", format, FILE_NAMES, ()))
+    return Documents(Contents.open(out).report()).text(choose("format", format, FILE_NAMES, ()))
 
 
 def export(
@@ -55,14 +54,15 @@ def export(
     method: str | None = None,
     architecture: str | None = None,
     target: str | None = None,
+    part: str | None = None,
     overrides: Sequence[str] = (),
 ) -> None:
     """Trains the best method, or the one named, on all domains, and saves it in a new folder."""
-    from dgsweep.analysis.study import Study
+    from dgsweep.analysis.collection import Contents
     from dgsweep.serving.export import export_model
 
     export_model(
-        Study.open(str(out)), Path(to), _console(), method, architecture, target, overrides
+        Contents.open(out).part(part), Path(to), _console(), method, architecture, target, overrides
     )
 
 

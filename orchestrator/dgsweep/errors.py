@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 
 # The environment variables that hold a user's keys.
-SECRETS = ("HF_TOKEN", "WANDB_API_KEY")
+SECRETS = ("HF_TOKEN", "WANDB_API_KEY", "OPENAI_API_KEY")
 
 
 class DgsweepError(Exception):
@@ -28,8 +28,9 @@ class SettingError(InputError):
 
 def masked(text: str) -> str:
     """A library's error may quote a key, and errors are stored and shown."""
-    for key in filter(None, (os.environ.get(name, "").strip() for name in SECRETS)):
-        text = text.replace(key, "***")
+    for key in (os.environ.get(name, "").strip() for name in SECRETS):
+        # A local server's key is often a placeholder such as "x".
+        text = text.replace(key, "***") if len(key) > 4 else text
     return text
 
 

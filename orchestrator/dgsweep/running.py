@@ -8,37 +8,37 @@ from typing import TYPE_CHECKING
 
 from dgsweep.store.store import Store
 from dgsweep.sweeps.document import Source
-from dgsweep.sweeps.sweep import Sweep, load_sweep
+from dgsweep.sweeps.parts import Programme, load_programme
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from dgsweep.analysis.study import Study
+    from dgsweep.analysis.collection import Contents
 
 
 def open_sweep(
     source: Source, overrides: Sequence[str], out: str | PathLike[str] | None
-) -> tuple[Sweep, Store]:
-    sweep = load_sweep(source, overrides)
-    return sweep, Store(str(out or Path("runs", sweep.document.name)))
+) -> tuple[Programme, Store]:
+    programme = load_programme(source, overrides)
+    return programme, Store(str(out or Path("runs", programme.name)))
 
 
 def run_and_publish(
-    sweep: Sweep, store: Store, console: "Console", address: str | None, in_process: bool
-) -> "Study":
-    from dgsweep.execution.run import run_sweep
+    programme: Programme, store: Store, console: "Console", address: str | None, in_process: bool
+) -> "Contents":
+    from dgsweep.execution.run import run_programme
     from dgsweep.reports.wandb.destination import Destination
     from dgsweep.reports.wandb.publisher import Publisher, PublishError
 
-    destination = Destination.choose(store, sweep.wandb.model_dump())
+    destination = Destination.choose(store, programme.sweeps[0].wandb.model_dump())
     # A store on S3 has no folder for offline runs to lie in.
     publishes = destination and (destination.online or store.folder)
     with Publisher(store, destination) if destination and publishes else nullcontext() as publisher:
-        study = run_sweep(sweep, store, console, address, in_process)
+        contents = run_programme(programme, store, console, address, in_process)
         if publisher:
             console.print(f"Publishing to {destination}.", soft_wrap=True)
             try:
                 console.print(publisher.finish(), soft_wrap=True)
             except PublishError as error:
                 console.print(f"Warning: {error}", soft_wrap=True)
-    return study
+    return contents

@@ -6,11 +6,11 @@ from pathlib import Path
 import yaml
 from rich.console import Console
 
-from dgsweep.execution.run import run_sweep
+from dgsweep.execution.run import run_programme
 from dgsweep.launch.ray_job import Machines
 from dgsweep.launch.templates import cluster_templates
 from dgsweep.store.store import Store
-from dgsweep.sweeps.sweep import load_sweep
+from dgsweep.sweeps.parts import load_programme
 
 KEYS = {"HF_TOKEN": "hf_s3cr3t'; x", "WANDB_API_KEY": "wandb-s3cr3t"}
 
@@ -36,7 +36,7 @@ class PretendJob:
     def submit(self, arguments):
         _, sweep, _, out, *_ = arguments
         if self._trains:
-            run_sweep(load_sweep(sweep), Store(out), Console(quiet=True), in_process=True)
+            run_programme(load_programme(sweep), Store(out), Console(quiet=True), in_process=True)
         return self
 
     def outcome(self):

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from dgsweep.launch.cargo import Cargo, pinned_packages
+from dgsweep.sweeps.parts import load_programme
 from dgsweep.sweeps.sweep import load_sweep
 from tests.helpers import sweep_file
 from tests.launch.pretend import KEYS
@@ -30,8 +31,8 @@ def test_the_head_finds_the_files_that_the_sweep_names():
     write("mine/a model/config.json", "mine/a model/.git/huge", "mine/v [1].txt")
     models = [{"name": "encoder", "model": name} for name in ("a model", "org/on-the-hub")]
     file = sweep_file(Path("mine"), architectures=["cnn", *models])
-    here = load_sweep(str(file), ["vectors=mine/v [1].txt", "train.epochs=7"])
-    there = load_sweep(str(sent(here)))
+    here = load_programme(str(file), ["vectors=mine/v [1].txt", "train.epochs=7"])
+    there = load_programme(str(sent(here)))
 
     assert Path(there.vectors).read_text() == "v [1].txt"
     assert there.train["epochs"] == (7,)
@@ -44,7 +45,7 @@ def test_the_head_finds_the_files_that_the_sweep_names():
 
 def test_data_goes_to_the_head_and_plug_ins_to_every_machine():
     write("mine/shops/a.txt", "mine/shops/b.txt", "mine/shops/private.csv", "mine/method.py")
-    sweep = load_sweep(str(sweep_file(Path("mine"))))
+    sweep = load_programme(str(sweep_file(Path("mine"))))
     sweep.document.values |= {"data": {"path": "shops/*.txt"}, "plugins": ["method.py"]}
     file = sent(sweep)
     values = yaml.safe_load(file.read_text())
@@ -57,7 +58,7 @@ def test_data_goes_to_the_head_and_plug_ins_to_every_machine():
 def test_workers_get_only_the_hugging_face_key_and_get_it_intact(monkeypatch):
     for name, value in KEYS.items():
         monkeypatch.setenv(name, value)
-    Cargo(load_sweep("demo")).pack(Path.cwd())
+    Cargo(load_programme("demo")).pack(Path.cwd())
 
     def variables(part):
         command = ["/bin/sh", "-c", f'. {part}/keys.sh; echo "$HF_TOKEN,$WANDB_API_KEY"']

@@ -41,10 +41,8 @@ def test_omitted_commands_do_not_get_rays_unsafe_defaults():
     assert "--dashboard-host=127.0.0.1" in commands[-1]
 
 
-def test_the_default_sweep_is_papers_or_its_absence_is_explained(monkeypatch):
-    monkeypatch.setattr("dgsweep.sweeps.document.preset_names", lambda: ["demo", "sda"])
-    said = dgsweep("launch", cluster_file("aws.yaml"), "--dry-run", status=2).output
-    assert "papers" in said and "demo, sda" in said
+def test_the_default_sweep_is_papers():
+    assert "papers: " in dgsweep("launch", cluster_file("aws.yaml"), "--dry-run").output
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -10,6 +10,12 @@ from dgsweep_trainers.examples import Examples, Texts
 from dgsweep_trainers.runtime import Runtime
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, TrainSettings
 from dgsweep_trainers.weights import Weights
+
+
+class AnswerCache(Protocol):
+    def read(self) -> dict[str, Any]: ...
+
+    def add(self, answers: dict[str, Any]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,9 @@ class Job:
     # Unlabelled text of the target, and of the sources.
     unlabelled: Texts | None = None
     source_text: Texts | None = None
+    # For a language model: the classes' names, and what it has answered before.
+    labels: tuple[str, ...] = ()
+    answers: AnswerCache | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

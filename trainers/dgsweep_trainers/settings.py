@@ -104,6 +104,8 @@ class MethodSettings(Component):
     network: ClassVar[type[OwnNetwork] | None] = None
     # If not, it is a `Solver`, to which the sweep's `train` does not apply.
     takes_steps: ClassVar[bool] = True
+    # For a method that pays by the text. The sources are scored only to choose among settings.
+    scores_target_only: ClassVar[bool] = False
     needs_gates: ClassVar[bool] = False
     # The plainer methods to compare it with. Reports take the first that the sweep has.
     baselines: ClassVar[tuple[str, ...]] = ("erm", "combined", "tfidf")
@@ -111,6 +113,9 @@ class MethodSettings(Component):
     min_sources: ClassVar[int] = 1
     min_batch_size: ClassVar[int] = 1
     search_space: ClassVar[Space] = {}
+
+    def check(self) -> None:
+        """Raises ValueError if its settings, each valid, do not go together."""
 
     def phases(self) -> int:
         """How many stages in a row train on the same domains, unless the course is sequential."""

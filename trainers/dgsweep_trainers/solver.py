@@ -1,6 +1,7 @@
 """A method that is fitted in one go, or not at all."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from torch import nn
@@ -16,6 +17,7 @@ class Solver(nn.Module):
         super().__init__()
         self.job = job
         self.diagnostics: dict[str, float] = {}
+        self.on_progress: Callable[[float], None] = lambda fraction: None
 
     @abstractmethod
     def fit(self) -> None: ...

@@ -24,6 +24,7 @@ def train_stack(
     started = time.perf_counter()
     learner: Learner | Solver = job.members[0].method.build(job)
     if isinstance(learner, Solver):
+        learner.on_progress = on_progress
         return [_solve(learner, requests[0], started)]
     loop = Loop(learner)
     outcomes = [Outcome() for _ in job.members]

@@ -9,7 +9,6 @@ from dgsweep.analysis.comparisons import Comparison, compare
 from dgsweep.analysis.evidence import Arm, Evidence
 from dgsweep.analysis.grid import interval_text, signed_text
 from dgsweep.wording import counted
-from dgsweep_trainers.settings import OWN
 
 _NAMES_SHOWN = 6
 _TARGETS_TO_PREDICT = 3
@@ -23,11 +22,7 @@ class Answer:
 
 def answer(evidence: Evidence) -> Answer:
     basis = Basis(evidence, evidence.arms)
-
-    def name(arm: Arm) -> str:
-        is_plain = len(evidence.architectures) == 1 or arm.architecture == OWN
-        return arm.name if is_plain else f"{arm.name} on {arm.architecture}"
-
+    name = evidence.full_name
     scores = {arm: found for arm in evidence.arms if (found := basis.by_seed(arm.samples.values()))}
     # Methods are ranked on the same seeds, or an unfinished sweep would rank luck.
     seeds = set.intersection(*map(set, scores.values())) if scores else set()

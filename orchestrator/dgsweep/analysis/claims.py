@@ -53,7 +53,7 @@ class _Tests:
 
     def ewc_beats_adaptation(self) -> Contrasts:
         for method in _ADAPTATION:
-            yield from self._beats(self._ewc, self._anywhere(method))
+            yield from self._beats(self._ewc, self._find(method, adapt=True))
 
     def sequence_beats_single(self) -> Contrasts:
         sides = (self._ewc or self._find("init"), self._find("single"))
@@ -129,10 +129,9 @@ class _Tests:
                 yield contrast and replace(contrast, floor=-_NEGLIGIBLE)
 
     def causal_beats_llm(self) -> Contrasts:
-        yield from self._beats(self._causal, self._anywhere("llm"), on_each_target=True)
-
-    def _anywhere(self, method: str) -> Arm | None:
-        return next((arm for arm in self._evidence.arms if arm.method == method), None)
+        for arm in self._evidence.arms:
+            if arm.method == "llm":
+                yield from self._beats(self._causal, arm, on_each_target=True)
 
     @property
     def _kind(self) -> str:

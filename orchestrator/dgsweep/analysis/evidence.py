@@ -104,6 +104,10 @@ class Evidence:
             (a for a in wanted if settings.items() <= facts[a.label]["fixed"].items()), None
         )
 
+    def full_name(self, arm: Arm) -> str:
+        is_plain = len(self.architectures) == 1 or arm.architecture == OWN
+        return arm.name if is_plain else f"{arm.name} on {arm.architecture}"
+
     def course(self, arm: Arm) -> str:
         return self.manifest.methods[arm.label]["course"]
 

@@ -15,6 +15,7 @@ from dgsweep.analysis.paper_notes import CAPTIONS, ERRATA, differences
 from dgsweep.analysis.scores import WHOLE
 from dgsweep.analysis.table import Entry, Table
 from dgsweep.datasets.splits import Split
+from dgsweep.wording import shown_name
 from dgsweep_trainers.catalog import METHODS
 
 _DOMAINS = {"B": "books", "D": "dvd", "E": "electronics", "K": "kitchen"}
@@ -78,7 +79,9 @@ def paper_tables(evidence: Evidence) -> Iterator[Table]:
     """Those for which the sweep has the paper's data and at least one of the cells."""
     has_test_rows = (evidence.study.scorer.splits == Split.TEST).any()
     for key, numbers in published().items():
-        if evidence.manifest.data != _SUITES.get(key, "amazon"):
+        # Without the full suite, Table 4 still has its column for books.
+        has_books = key == ("causal", "4") and any(arm.method == "llm" for arm in evidence.arms)
+        if evidence.manifest.data not in (_SUITES.get(key, "amazon"), "amazon" * has_books):
             continue
         arms = {number: arm for number in numbers if (arm := _arm(evidence, number))}
         splits = (Split.TEST,) if key[0] == "sda" and has_test_rows else WHOLE
@@ -93,7 +96,11 @@ def _arm(evidence: Evidence, number: Printed) -> Arm | None:
     kind = "encoder" if number.paper == "causal" else number.architecture.lower()
     for label, setup in evidence.manifest.setups.items():
         if setup["name"] == kind or kind == "own" or method == "llm":
-            settings = {"without": ablation or "nothing"} if method == "causal" else {}
+            settings: dict[str, object] = {"adapt": True} if kind == "own" else {}
+            if method == "causal":
+                settings = {"without": ablation or "nothing"}
+            elif method == "llm":
+                settings = {"shots": 0 if "zero" in number.method else 3}
             found = evidence.find(label, method, **settings)
             if found := found or (evidence.find(label, "erm") if ablation == "both" else None):
                 return found
@@ -108,7 +115,11 @@ def _table(
     access: dict[str, str] = {}
     for number, planned in arms.items():
         policy = _POLICIES.get(number.ordering_or_sources)
-        arm = under(planned, policy) if policy else planned
+        arm = (
+            under(planned, policy)
+            if policy and basis.evidence.course(planned) != "pooled"
+            else planned
+        )
         sample = arm and arm.samples.get(number.target)
         if arm and sample and number.ordering:
             sample = basis.evidence.by_ordering(arm, number.target).get(number.ordering)
@@ -158,7 +169,10 @@ def _variants(evidence: Evidence, arms: dict[Printed, Arm]) -> list[str]:
             for name, value in fixed.items()
             if value != usual[name] and name != "without"
         ]
-        if own:
+        if arm.method == "llm":
+            model = shown_name(fixed["model"] or "a searched model")
+            notes[f"Our figures in the row {number.method} are those of {model}."] = None
+        elif own:
             notes[f"{number.method} is {arm.label}, with {', '.join(own)}."] = None
         ran = len(evidence.by_ordering(arm, number.target))
         if number.ordering_or_sources == "best-order" and 0 < ran < 6:

@@ -1,12 +1,15 @@
 """Everything that a report says, in the order in which it says it."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
 from dgsweep.analysis.answer import Answer, answer
+from dgsweep.analysis.basis import Basis
 from dgsweep.analysis.claims import claims_table
 from dgsweep.analysis.evidence import Evidence
 from dgsweep.analysis.papers import paper_tables
+from dgsweep.analysis.sources import source_tables
 from dgsweep.analysis.study import Study
 from dgsweep.analysis.table import Table
 from dgsweep.analysis.tables import ArchitectureTables
@@ -19,7 +22,31 @@ class Section:
     tables: list[Table]
 
 
-class Report:
+class Outline(ABC):
+    """What the formats print."""
+
+    title: str
+    data: str
+
+    @cached_property
+    @abstractmethod
+    def answer(self) -> Answer: ...
+
+    @cached_property
+    @abstractmethod
+    def sections(self) -> list[Section]: ...
+
+    @property
+    @abstractmethod
+    def parts(self) -> "list[tuple[str, Report]]":
+        """The reports in it, each with what its keys start with."""
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for section in self.sections for table in section.tables]
+
+
+class Report(Outline):
     """The sweep's first selection rule is behind all of it; each further one adds its scores."""
 
     def __init__(self, study: Study) -> None:
@@ -52,6 +79,7 @@ class Report:
             ("gaps", "Are the gaps real?", [a.against_baselines() for a in each]),
             ("details", "Details", [t for a in each for t in (a.in_detail(), a.chosen_settings())]),
             ("orderings", "Orderings", orderings),
+            ("sources", "Single sources", source_tables(Basis(self.evidence, self.evidence.arms))),
             ("claims", "Claims", [claims_table(self.evidence)]),
             ("papers", "The papers' tables", list(paper_tables(self.evidence))),
         ]
@@ -59,8 +87,8 @@ class Report:
         return [Section(key, title, tables) for key, title, tables in filled if tables]
 
     @property
-    def tables(self) -> list[Table]:
-        return [table for section in self.sections for table in section.tables]
+    def parts(self) -> "list[tuple[str, Report]]":
+        return [("", self)]
 
 
 def _by_architecture(evidence: Evidence) -> list[ArchitectureTables]:

@@ -16,21 +16,22 @@ _SCHEMA = pa.schema(
         ("status", pa.string()),
         *((name, pa.float64()) for name in ("accuracy", "macro_f1", "source_accuracy")),
         ("test_rows", pa.int64()),
-        *((name, pa.string()) for name in ("label", "ordering_rule", "access", "error")),
+        *((name, pa.string()) for name in ("label", "ordering_rule", "access", "error", "sweep")),
     ]
 )
 
 
-def results_table(study: Study) -> pa.Table:
+def results_table(*studies: Study) -> pa.Table:
     """Scores are percentages on the whole target, at the weights that the sources chose."""
     return pa.Table.from_pylist(
-        [trial_row(study, trial) for trial in study.manifest.trials], _SCHEMA
+        [trial_row(study, trial) for study in studies for trial in study.manifest.trials], _SCHEMA
     )
 
 
 def trial_row(study: Study, trial: Trial) -> dict[str, object]:
     status = study.status(trial)
     row = trial._asdict() | {"ordering": ">".join(trial.ordering), "status": status}
+    row["sweep"] = study.manifest.name
     if status != "done":
         return row | {"error": study.cause(trial)}
     scorer, record = study.scorer, study.record(trial.stages[-1])

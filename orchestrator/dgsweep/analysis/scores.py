@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dgsweep.datasets.splits import Split
-from dgsweep.store.record import FINAL, Record
+from dgsweep.store.record import FINAL, NOT_SCORED, UNREADABLE, Record
 
 WHOLE = (Split.TRAIN, Split.VALIDATION, Split.TEST)
 VALIDATION = (Split.VALIDATION,)
@@ -63,13 +63,18 @@ class Scorer:
 
     def predictions(self, record: Record, rows: np.ndarray, output: str = FINAL) -> np.ndarray:
         predicted = record.predicted(output, len(self.labels))[rows]
-        if (predicted < 0).any():
+        if (predicted >= 0).all():
+            return predicted
+        if (predicted == NOT_SCORED).any():
             raise ValueError("a stage cannot be scored on rows that it trained on")
-        return predicted
+        # An unreadable answer counts as the class after the true one.
+        return np.where(predicted == UNREADABLE, (self.labels[rows] + 1) % self.classes, predicted)
 
     def score(self, record: Record, rows: np.ndarray, metric: str, output: str = FINAL) -> float:
-        """Not a number if there are no rows."""
-        if not len(rows):
+        """Not a number if there are no rows, or a language model was not asked about them."""
+        if not len(rows) or (
+            "target_only" in record.about and not np.isin(rows, record.rows).all()
+        ):
             return float("nan")
         return float(METRICS[metric](self.confusion(record, rows, output)))
 

@@ -28,7 +28,7 @@ class StageSummary:
 
 class Study:
     def __init__(self, store: Store, manifest: Manifest, rows: pa.Table) -> None:
-        self.store, self.manifest = store, manifest
+        self.store, self.manifest, self.rows = store, manifest, rows
         self.scorer = Scorer(rows, manifest.domains, len(manifest.labels))
         self._sound: dict[str, bool] = {}
         self._read: Callable[[str], Record | None] = lru_cache(maxsize=64)(store.read_record)

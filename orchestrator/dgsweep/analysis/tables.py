@@ -15,6 +15,7 @@ from dgsweep.analysis.policies import ANTI_CURRICULUM, POLICIES, under_policy
 from dgsweep.analysis.scores import accuracy, class_f1, confusion_of, macro_f1
 from dgsweep.analysis.selection import RULE_NAMES
 from dgsweep.analysis.table import Entry, Figure, Table
+from dgsweep.wording import counted, shown_name
 from dgsweep_trainers.settings import OWN
 
 # Beyond this, `dgsweep results` is the place to look.
@@ -48,7 +49,12 @@ class ArchitectureTables:
         if len(self._evidence.manifest.select) > 1:
             title += f", {self._evidence.rule} selection"
         return grid(
-            self.basis, f"targets-{self._key}", title, names, rows, notes + self._unlabelled_notes()
+            self.basis,
+            f"targets-{self._key}",
+            title,
+            names,
+            rows,
+            notes + self._unlabelled_notes() + self._llm_notes(),
         )
 
     def against_baselines(self) -> Table:
@@ -233,6 +239,21 @@ class ArchitectureTables:
     def _details(self, run: Run) -> np.ndarray:
         confusion = confusion_of(*self.basis.outcome(run), len(self._evidence.manifest.labels))
         return np.array([accuracy(confusion), macro_f1(confusion), *class_f1(confusion)])
+
+    def _llm_notes(self) -> list[str]:
+        notes = []
+        for arm in (arm for arm in self.arms if arm.method == "llm" and arm.each_run()):
+            runs, study = arm.each_run(), self._evidence.study
+            records = [study.record(key) for key in {run.trial.stages[-1] for run in runs}]
+            unreadable = sum(record.about["diagnostics"]["unreadable"] for record in records)
+            used = json.loads(runs[0].trial.settings)
+            model = shown_name(used["model"])
+            notes.append(
+                f"{arm.name} is {model} with {counted(used['shots'], 'example')},"
+                f" told: “{used['instruction']}” Of its {sum(len(r.rows) for r in records):,}"
+                f" answers, {unreadable:,} were unreadable and count as wrong."
+            )
+        return notes
 
     def _unlabelled_notes(self) -> list[str]:
         notes = []

@@ -10,7 +10,6 @@ from dgsweep.errors import InputError
 if TYPE_CHECKING:
     from dgsweep.launch.site import Site
 
-_DEFAULT_SWEEP = "papers"
 _to_option = click.option(
     "--to",
     type=click.Path(file_okay=False, path_type=Path),
@@ -52,7 +51,7 @@ def init(data: str | None, overrides: tuple[str, ...]) -> None:
 
 @click.command()
 @click.argument("cluster")
-@click.argument("source", metavar="[SWEEP]", required=False)
+@click.argument("source", metavar="[SWEEP]", default="papers")
 @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="As for `run`.")
 @click.option(
     "--out",
@@ -73,7 +72,7 @@ def init(data: str | None, overrides: tuple[str, ...]) -> None:
 )
 def launch(
     cluster: str,
-    source: str | None,
+    source: str,
     overrides: tuple[str, ...],
     out: str | None,
     to: Path | None,
@@ -87,20 +86,13 @@ def launch(
     """Run a sweep on a cluster, fetch its report and take the cluster down.
 
     CLUSTER is a Ray cluster file, such as the cluster/aws.yaml that `init` writes. SWEEP is a
-    sweep file or a preset. Ctrl-C takes the cluster down too.
+    sweep file or a preset, by default `papers`. Ctrl-C takes the cluster down too.
     """
     from dgsweep.launch.lifecycle import Launch
-    from dgsweep.sweeps.document import preset_names
-    from dgsweep.sweeps.sweep import load_sweep
+    from dgsweep.sweeps.parts import load_programme
 
     site = _site(cluster, max_hours=max_hours, ssh_from=ssh_from)
-    if source is None and _DEFAULT_SWEEP not in preset_names():
-        raise InputError(
-            f"this version lacks the default sweep, the preset {_DEFAULT_SWEEP}. Name a sweep file"
-            f" or one of the presets: {', '.join(preset_names())}"
-        )
-    sweep = load_sweep(source or _DEFAULT_SWEEP, overrides)
-    planned = Launch(site, sweep, out, to, keep, click.echo)
+    planned = Launch(site, load_programme(source, overrides), out, to, keep, click.echo)
     if not dry_run:
         planned.check()
     click.echo(planned.describe())

@@ -15,12 +15,12 @@ def status(out: str) -> None:
 
     The exit status is 0 when every trial is done, and otherwise 1.
     """
+    from dgsweep.analysis.collection import Contents
     from dgsweep.analysis.status import sweep_status
-    from dgsweep.analysis.study import Study
 
-    found = sweep_status(Study.open(out))
-    click.echo(found.describe())
-    click.get_current_context().exit(0 if found.complete else 1)
+    found = list(map(sweep_status, Contents.open(out).studies))
+    click.echo("\n".join(each.describe() for each in found))
+    click.get_current_context().exit(0 if all(each.complete for each in found) else 1)
 
 
 @click.command()
@@ -28,11 +28,11 @@ def status(out: str) -> None:
 @click.option("--format", "form", type=click.Choice(["csv", "json"], False), default="csv")
 def results(out: str, form: str) -> None:
     """Print one row per trial."""
+    from dgsweep.analysis.collection import Contents
     from dgsweep.analysis.results import results_table
-    from dgsweep.analysis.study import Study
     from dgsweep.reports.spreadsheet import csv_text
 
-    table = results_table(Study.open(out))
+    table = results_table(*Contents.open(out).studies)
     rows = table.to_pylist()
     if form == "json":
         click.echo("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
@@ -58,12 +58,11 @@ def report(out: str, form: str | None, to: Path | None) -> None:
     if to and form == "terminal":
         raise click.UsageError("--to writes files; choose another --format, or none for all")
 
-    from dgsweep.analysis.report import Report
-    from dgsweep.analysis.study import Study
+    from dgsweep.analysis.collection import Contents
     from dgsweep.reports.documents import FILE_NAMES, Documents
     from dgsweep.reports.terminal import print_answer, print_tables
 
-    found = Report(Study.open(out))
+    found = Contents.open(out).report()
     if to:
         for path in Documents(found).write(to, [form] if form else list(FILE_NAMES)):
             click.echo(path)
@@ -90,7 +89,7 @@ def publish(out: str, project: str | None, entity: str | None, afresh: bool) -> 
 
     store = Store(out)
     asked = {"project": project, "entity": entity}
-    destination = Destination.choose(store, asked, store.read_manifest()[0].wandb)
+    destination = Destination.choose(store, asked, store.parts()[1][0].read_manifest()[0].wandb)
     if destination is None:
         raise click.UsageError("WANDB_MODE is disabled, so there is nowhere to publish to")
     if afresh and not destination.online:

@@ -17,13 +17,14 @@ from dgsweep.errors import InputError
 @click.option("--method", help="A method of the sweep.  [default: the best on held-out domains]")
 @click.option("--architecture", help="An architecture of the sweep.  [default: the best]")
 @click.option("--for", "target", metavar="DOMAIN", help="The domain that the method may adapt to.")
+@click.option("--part", help="The sweep to take it from, in a store of several.")
 @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="As for `run`.")
-def export(out: str, to: Path, **choices: Any) -> None:
+def export(out: str, to: Path, part: str | None, **choices: Any) -> None:
     """Train the best method on all domains, and save it with a model card."""
-    from dgsweep.analysis.study import Study
+    from dgsweep.analysis.collection import Contents
     from dgsweep.serving.export import export_model
 
-    export_model(Study.open(out), to, console(stderr=True), **choices)
+    export_model(Contents.open(out).part(part), to, console(stderr=True), **choices)
     click.echo(to)
 
 

@@ -29,18 +29,17 @@ def run(
     if address and in_process:
         raise click.UsageError("--address and --in-process exclude each other")
 
-    from dgsweep.analysis.report import Report
     from dgsweep.analysis.status import sweep_status
     from dgsweep.reports.terminal import print_answer, print_tables
     from dgsweep.running import open_sweep, run_and_publish
 
-    sweep, store = open_sweep(source, overrides, out)
-    study = run_and_publish(sweep, store, console(stderr=True), address, in_process)
-    status, report = sweep_status(study), Report(study)
-    click.echo(status.describe())
+    programme, store = open_sweep(source, overrides, out)
+    contents = run_and_publish(programme, store, console(stderr=True), address, in_process)
+    statuses, report = list(map(sweep_status, contents.studies)), contents.report()
+    click.echo("\n".join(status.describe() for status in statuses))
     print_answer(report, console())
-    print_tables(report.summary, console())
-    click.get_current_context().exit(0 if status.complete else 1)
+    print_tables((table for _, part in report.parts for table in part.summary), console())
+    click.get_current_context().exit(0 if all(status.complete for status in statuses) else 1)
 
 
 @click.command()
@@ -64,13 +63,13 @@ def data(source: str, overrides: tuple[str, ...], left_out: bool) -> None:
     from dgsweep.reports.spreadsheet import csv_text
     from dgsweep.reports.terminal import print_tables
     from dgsweep.sweeps.description import data_tables, left_out_rows
-    from dgsweep.sweeps.sweep import load_sweep
+    from dgsweep.sweeps.parts import load_programme
 
-    sweep = load_sweep(source, overrides)
+    sweeps = load_programme(source, overrides).sweeps
     if not left_out:
-        print_tables(data_tables(sweep), console())
+        print_tables((table for sweep in sweeps for table in data_tables(sweep)), console())
         return
-    reasons = left_out_rows(sweep.inputs().dataset).items()
+    reasons = (pair for sweep in sweeps for pair in left_out_rows(sweep.inputs().dataset).items())
     rows = (
         (file, n, why) for why, files in reasons for file, lines in files.items() for n in lines
     )

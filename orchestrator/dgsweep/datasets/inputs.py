@@ -17,7 +17,8 @@ from dgsweep.datasets.words import WORDS_VERSION, byte_table, word_tables
 from dgsweep.errors import InputError, SettingError
 from dgsweep.hashing import digest
 from dgsweep_trainers.architectures.settings import Encoder, Transformer
-from dgsweep_trainers.settings import ArchitectureSettings, TrainSettings
+from dgsweep_trainers.direct.settings import LLM
+from dgsweep_trainers.settings import ArchitectureSettings, Component, TrainSettings
 
 ROWS, WORD_TOKENS, VOCABULARY, VECTORS, BYTES = "rows", "words", "vocabulary", "vectors", "bytes"
 _TEXTS_SAMPLED = 5000
@@ -62,13 +63,21 @@ class Inputs:
     def model(self, encoder: Encoder) -> Model:
         return self._model(encoder.model, encoder.revision, encoder.trust_remote_code)
 
-    def pending_downloads(self, architectures: Iterable[ArchitectureSettings]) -> list[Download]:
+    def language_model(self, method: LLM) -> tuple[LLM, str, int]:
+        """The method with its model pinned, and a local model's identity and size in bytes."""
+        model = None if method.url else self._model(method.model, method.revision, False)
+        if model is None or (self._offline and model.needs_network):
+            return method, method.model, 0
+        model.check_it_writes()
+        return method.model_copy(update={"revision": model.commit}), model.identity, model.bytes
+
+    def pending_downloads(self, components: Iterable[Component]) -> list[Download]:
         files = [file for file in self.suite.downloads() if file.needs_network]
-        for architecture in architectures:
-            if isinstance(architecture, Encoder):
-                model = self.model(architecture)
+        for each in components:
+            if isinstance(each, Encoder) or (isinstance(each, LLM) and not each.url):
+                model = self._model(each.model, each.revision, False)
                 files += [model.download()] if model.needs_network else []
-            elif architecture.reads == "vectors":
+            elif isinstance(each, ArchitectureSettings) and each.reads == "vectors":
                 files += [file for file in self.vectors.downloads() if file.needs_network]
         return list(dict.fromkeys(files))
 

@@ -1,6 +1,7 @@
 """Hugging Face encoders: found, pinned to a revision and checked before anything trains."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,7 @@ from dgsweep_trainers.architectures.settings import Encoder
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
-_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.codes", "*.py")
+_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.codes", "*.py", "*.jinja")
 _TEXTS_SAMPLED = 100
 _CHARACTERS_SAMPLED = 1000
 
@@ -78,8 +79,24 @@ class Model:
         pooling = settings.pooling
         if pooling == "auto":
             pooling = "cls" if self.facts.starts_with_special_token else "mean"
-        revision = None if self._is_local else self.folder.name
-        return settings.model_copy(update={"pooling": pooling, "revision": revision})
+        return settings.model_copy(update={"pooling": pooling, "revision": self.commit})
+
+    @property
+    def commit(self) -> str | None:
+        return None if self._is_local else self.folder.name
+
+    @property
+    def bytes(self) -> int:
+        return sum(path.stat().st_size for path in _weight_files(self.folder))
+
+    def check_it_writes(self) -> None:
+        """An encoder would load as a language model, with a random head."""
+        try:
+            kinds = json.loads((self.folder / "config.json").read_bytes()).get("architectures")
+        except ValueError as error:
+            raise InputError(f"cannot read the configuration of {self.name}: {error}") from error
+        if kinds and not kinds[0].endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration")):
+            raise InputError(f"{self.name} is a {kinds[0]}, and llm needs a model that writes text")
 
     @cached_property
     def facts(self) -> ModelFacts:

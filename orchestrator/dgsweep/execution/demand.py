@@ -53,7 +53,7 @@ class Capacity:
         self.device = "cuda" if (has_gpu if resources.gpus is None else resources.gpus) else "cpu"
         stages = plan.stages.values()
         self._most_domains = max(len(stage.domains) for stage in stages)
-        first_stages = sum(1 for stage in stages if stage.recipe.model and not stage.parent)
+        first_stages = sum(1 for stage in stages if _is_large(stage.recipe) and not stage.parent)
         self._encoders_at_once = 1 if one_at_a_time else first_stages
         self._demands = {_shape(r): self._demand(r) for r in {stage.recipe for stage in stages}}
         self.resize(machines)
@@ -78,7 +78,9 @@ class Capacity:
 
     def _demand(self, recipe: Recipe) -> Demand:
         asked = self._resources
-        gpus = asked.gpus or (1 if recipe.model else _WORD_LEVEL_GPU_SHARE)
+        is_large = _is_large(recipe)
+        gpus = asked.gpus or (1 if is_large else _WORD_LEVEL_GPU_SHARE)
+        gpus *= is_large or recipe.method.takes_steps
         workers = asked.workers if recipe.model else 1
         demand = Demand(asked.cpus or 1, gpus if self.device == "cuda" else 0, workers=workers)
         if workers > 1 and 0 < demand.gpus < 1:
@@ -96,7 +98,7 @@ class Capacity:
         # Memory is an estimate: it limits how many run at once, but never refuses the first.
         largest = max(machine.memory for machine in able) / workers
         demand = replace(demand, memory=int(min(self._memory(recipe, workers), largest)))
-        if recipe.model and not demand.gpus and not asked.cpus:
+        if is_large and not demand.gpus and not asked.cpus:
             # A few large stages would leave cores idle, so each takes its share of them.
             room = {machine: demand.fits(machine) for machine in able if demand.fits(machine)}
             at_once = math.ceil(self._encoders_at_once / len(room))
@@ -106,7 +108,8 @@ class Capacity:
 
     def _memory(self, recipe: Recipe, workers: int) -> float:
         if not recipe.model:
-            return _SLOT_BYTES
+            # Weights stored in 16 bits may be loaded in 32.
+            return _SLOT_BYTES + 2 * recipe.weight_bytes
         tokens = recipe.train.batch_size * self._most_domains * recipe.train.max_tokens / workers
         activations = tokens * recipe.model.layers * recipe.model.width * (self.device == "cpu")
         weights = recipe.model.parameters * _BYTES_PER_PARAMETER
@@ -115,7 +118,12 @@ class Capacity:
 
 def _shape(recipe: Recipe) -> tuple[object, ...]:
     """All that a demand depends on. A later round's recipes are new, but their shapes are not."""
-    return recipe.model, recipe.train.batch_size, recipe.train.max_tokens
+    sizes = (recipe.weight_bytes, recipe.train.batch_size, recipe.train.max_tokens)
+    return recipe.model, recipe.method.takes_steps, *sizes
+
+
+def _is_large(recipe: Recipe) -> bool:
+    return bool(recipe.model or recipe.weight_bytes)
 
 
 def memory_advice(recipe: Recipe) -> str:

@@ -21,9 +21,9 @@ from dgsweep.execution.progress import Progress
 from dgsweep.execution.relay import StoreAccess
 from dgsweep.execution.schedule import Schedule
 from dgsweep.execution.slot import Slot
-from dgsweep.execution.stage_data import Shared
 from dgsweep.store.store import Store
 from dgsweep.sweeps.stacks import Stack
+from dgsweep.sweeps.stage_data import Shared
 
 _SECONDS_BETWEEN_HEAD_COUNTS = 2
 # Tune holds about 70 kB for every trial until its experiment ends, so a long sweep takes several.

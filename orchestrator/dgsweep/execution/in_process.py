@@ -9,9 +9,9 @@ from dgsweep.execution.demand import Capacity, Machine
 from dgsweep.execution.machines import allotted_cpus
 from dgsweep.execution.progress import Progress
 from dgsweep.execution.schedule import Schedule
-from dgsweep.execution.stage_data import Shared
 from dgsweep.execution.train import StackTrainer
 from dgsweep.store.store import Store
+from dgsweep.sweeps.stage_data import Shared
 from dgsweep_trainers.runtime import tune_process
 
 

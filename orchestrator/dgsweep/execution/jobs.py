@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from dgsweep.execution.demand import memory_advice
-from dgsweep.execution.stage_data import StageData
 from dgsweep.sweeps.stacks import Stack
+from dgsweep.sweeps.stage_data import StageData
 from dgsweep.sweeps.stages import Stage
 from dgsweep_trainers.job import Inheritance, Job, Member
 from dgsweep_trainers.runtime import Runtime
@@ -27,14 +27,15 @@ def job_of(
             Member(s.recipe.method, s.seed, inherited[s.parent] if s.parent else None)
             for s in stages
         ),
-        classes=data.classes,
+        classes=len(data.labels),
         domains=first.domains,
         train=data.train(first),
         validation=data.validation(first),
         vocabulary=data.vocabulary,
         vectors=data.vectors,
-        unlabelled=data.texts[data.unlabelled_rows(first)] if first.target else None,
+        unlabelled=data.texts[data.unlabelled_rows(first)] if first.adapts_to else None,
         source_text=data.source_text(first),
+        labels=data.labels,
     )
 
 

@@ -2,38 +2,52 @@
 
 from rich.console import Console
 
+from dgsweep.analysis.collection import Contents
 from dgsweep.analysis.study import Study
 from dgsweep.datasets.inputs import ROWS
 from dgsweep.execution.demand import Capacity, Machine
 from dgsweep.execution.machines import cluster_machines
 from dgsweep.execution.progress import Progress
 from dgsweep.execution.schedule import Schedule
-from dgsweep.execution.stage_data import Shared
 from dgsweep.store.store import Store
 from dgsweep.sweeps.description import reading_notes
+from dgsweep.sweeps.parts import Programme
 from dgsweep.sweeps.plan import Plan, make_plan
+from dgsweep.sweeps.requests import check_requests, requests_to_send
+from dgsweep.sweeps.stage_data import Shared
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import counted
 
 
-def run_sweep(
-    sweep: Sweep,
+def run_programme(
+    programme: Programme,
     store: Store,
     console: Console,
     address: str | None = None,
     in_process: bool = False,
-) -> Study:
+) -> Contents:
     """Returns this sweep's results, even if another has since been run into the same store."""
     with Progress(console) as progress:
-        run = _Run(sweep, store, progress)
-        if run.is_complete:
-            # No stack is left, but the plan may be new to the store, and weights may be spare.
-            run.schedule("cpu")
-        elif in_process:
-            run.in_this_process()
-        else:
-            run.on_ray(address)
-    return run.study()
+        # All are planned first, so that a fault in the last part does not wait for the first.
+        runs = [
+            _Run(sweep, store.part(sweep.document.name) if programme.has_parts else store, progress)
+            for sweep in programme.sweeps
+        ]
+        if programme.has_parts:
+            for run in runs:
+                run.write_plan()
+            store.write_parts(programme.name, [sweep.document.name for sweep in programme.sweeps])
+        for run in runs:
+            if programme.has_parts:
+                progress.note(f"Part {run.name}.")
+            if run.is_complete:
+                # No stack is left, but the plan may be new to the store, and weights may be spare.
+                run.schedule("cpu")
+            elif in_process:
+                run.in_this_process()
+            else:
+                run.on_ray(address)
+    return Contents(programme.name, [run.study() for run in runs])
 
 
 class _Run:
@@ -43,7 +57,8 @@ class _Run:
         self._sweep, self._store, self._progress = sweep, store, progress
         self._inputs = sweep.inputs()
         self._plan = make_plan(sweep, self._inputs, store)
-        stages, done = len(self._plan.stages), len(store.finished(self._plan.stages))
+        self.name, finished = sweep.document.name, store.finished(self._plan.stages)
+        stages, done = len(self._plan.stages), len(finished)
         self.is_complete = done == stages
         progress.note(
             f"{sweep.document.name}: {counted(len(self._plan.manifest.trials), 'trial')} in"
@@ -51,6 +66,13 @@ class _Run:
         )
         for note in reading_notes(self._inputs.dataset):
             progress.note(note)
+        requests = requests_to_send(self._plan, finished, self._inputs, store)
+        check_requests(requests)
+        for method, count in requests.items():
+            progress.note(f"{counted(count, 'request')}, with the texts, will go to {method.url}.")
+
+    def write_plan(self) -> None:
+        self._store.write_manifest(self._plan.manifest, self._inputs.dataset.rows)
 
     def in_this_process(self) -> None:
         from dgsweep.execution import in_process
@@ -89,7 +111,7 @@ class _Run:
         names = {name for stage in self._plan.stages.values() for name in stage.recipe.tables}
         tables = {name: self._inputs.table(name) for name in (ROWS, *names)}
         self._inputs.check_coverage(sorted(names))
-        return Shared(self._inputs.dataset.domains, len(self._inputs.dataset.labels), tables)
+        return Shared(self._inputs.dataset.domains, self._inputs.dataset.labels, tables)
 
     def _capacity(self, machines: list[Machine], one_at_a_time: bool = False) -> Capacity:
         with self._sweep.document.locating_errors():

@@ -21,8 +21,8 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dgsweep.execution.messages import Order, StackReport
 from dgsweep.execution.relay import StoreAccess
-from dgsweep.execution.stage_data import Shared
 from dgsweep.execution.worker import serve
+from dgsweep.sweeps.stage_data import Shared
 
 _TRAIN_ENVIRONMENT = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",

@@ -14,11 +14,12 @@ import torch
 
 from dgsweep.execution.jobs import failure_cause, job_of
 from dgsweep.execution.messages import StackReport
-from dgsweep.execution.stage_data import Shared, StageData
+from dgsweep.store.answers import Answers
 from dgsweep.store.patience import StorageError
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
 from dgsweep.sweeps.stacks import Stack
+from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.stages import Stage
 from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
@@ -106,7 +107,11 @@ class StackTrainer:
         parents = {stage.parent for stage in stack.stages}
         inherited = {parent: self._inheritance(parent, data) for parent in parents if parent}
         runtime = Runtime.choose(self._device, stack.stages[0].recipe.train.precision, self._team)
-        return job_of(stack.stages, data, runtime, inherited)
+        job, answers = (
+            job_of(stack.stages, data, runtime, inherited),
+            stack.stages[0].recipe.answers,
+        )
+        return replace(job, answers=Answers(self._store.answers, answers)) if answers else job
 
     def _inheritance(self, parent: Stage, data: StageData) -> Inheritance:
         if (saved := self._store.weights.read(parent.key)) is None:
@@ -159,7 +164,9 @@ class StackTrainer:
             ],
             "runtime": runtime.describe() | {"dgsweep": self._version},
         }
-        if stage.target:
+        if recipe.method.scores_target_only:
+            about["target_only"] = stage.target
+        if stage.adapts_to:
             split, rows = data.unlabelled_split(stage).name.lower(), data.unlabelled_rows(stage)
             about["unlabelled"] = {"domain": stage.target, "split": split, "rows": len(rows)}
         # The record goes last: it is what marks the stage as done.

@@ -14,8 +14,8 @@ import ray.train
 
 from dgsweep.datasets.inputs import ROWS
 from dgsweep.execution.messages import Order, StackReport
-from dgsweep.execution.stage_data import Shared
 from dgsweep.store.store import Store
+from dgsweep.sweeps.stage_data import Shared
 
 if TYPE_CHECKING:
     from dgsweep_trainers.team import Team

@@ -6,6 +6,8 @@ import os
 import shlex
 import shutil
 import tomllib
+from collections.abc import Callable
+from functools import partial
 from importlib import metadata
 from importlib.resources import files
 from itertools import takewhile
@@ -23,35 +25,42 @@ from dgsweep.datasets.vectors import is_vectors_name
 from dgsweep.errors import SECRETS, InputError
 from dgsweep.hashing import digest
 from dgsweep.launch.nodes import CODE, JOB, KEYS, SHARED
-from dgsweep.sweeps.document import Place
+from dgsweep.sweeps.document import Document
+from dgsweep.sweeps.entries import Entry
+from dgsweep.sweeps.parts import PARTS, Programme
 from dgsweep.sweeps.sweep import Sweep
+from dgsweep_trainers.direct.settings import KEY_VARIABLE, LLM
 
 _FOR_EVERY_MACHINE = ("HF_TOKEN",)
 _FOR_THE_DRIVER = ("WANDB_API_KEY", "WANDB_PROJECT", "WANDB_ENTITY", "WANDB_BASE_URL", "WANDB_MODE")
 
 
 class Cargo:
-    def __init__(self, sweep: Sweep) -> None:
+    def __init__(self, programme: Programme) -> None:
         """Finds the files, and copies nothing yet."""
-        self._document = sweep.document
-        self.sweep_file = f"{sweep.document.name}.yaml"
-        self._values = copy.deepcopy(sweep.document.values)
+        self.sweep_file = f"{programme.name}.yaml"
         # The user's files, by their path under the cluster's home.
         self.files: dict[Path, Path] = {}
         self.origins: dict[str, str] = {}
-        self._take_data(sweep)
-        self._take_models(sweep)
-        self._take_plugins()
+        parts = [self._moved(sweep) for sweep in programme.sweeps]
+        self._values: dict[str, Any] = parts[0]
+        if programme.has_parts:
+            pairs = zip(programme.sweeps, parts, strict=True)
+            self._values = {PARTS: [{"name": sweep.document.name} | own for sweep, own in pairs]}
+        methods = (entry for sweep in programme.sweeps for entry in sweep.methods)
+        asks_endpoint = any(issubclass(e.kind, LLM) and "url" in e.settings for e in methods)
+        self._worker_keys = (*_FOR_EVERY_MACHINE, *[KEY_VARIABLE] * asks_endpoint)
 
     def describe(self) -> str:
         size = decimal(sum(path.stat().st_size for path in self.files.values()))
         parts = ["dgsweep", "the sweep"]
         parts += [f"{len(self.files):,} of your files ({size})"] if self.files else []
-        return ", ".join(parts + [name for name in SECRETS if os.environ.get(name)])
+        sent = (*self._worker_keys, *_FOR_THE_DRIVER)
+        return ", ".join(parts + [n for n in SECRETS if n in sent and os.environ.get(n)])
 
     def pack(self, folder: Path) -> None:
         """Lays the cargo out as the cluster's home will hold it."""
-        for part, names in ((SHARED, _FOR_EVERY_MACHINE), (JOB, _FOR_THE_DRIVER)):
+        for part, names in ((SHARED, self._worker_keys), (JOB, _FOR_THE_DRIVER)):
             (folder / part).mkdir(mode=0o700)
             _write_keys(folder / part / KEYS, names)
         _copy_code(folder / SHARED / CODE)
@@ -64,47 +73,28 @@ class Cargo:
                 # Ray would send a link as a link.
                 shutil.copy2(source, folder / place)
 
-    def _take_data(self, sweep: Sweep) -> None:
-        data = self._values["data"]
+    def _moved(self, sweep: Sweep) -> dict[str, Any]:
+        """The sweep's values, with the paths that its files will have."""
+        values, take = copy.deepcopy(sweep.document.values), partial(self._take, sweep.document)
         path = getattr(sweep.suite, "path", None)
         if path and not path.startswith(HUB):
-            moved = {"path": self._take(("data", "path"), path, JOB)}
-            self._values["data"] = (data if isinstance(data, dict) else {}) | moved
+            given = values["data"] if isinstance(values["data"], dict) else {}
+            values["data"] = given | {"path": take(path, JOB)}
         if not is_vectors_name(sweep.vectors):
-            self._values["vectors"] = self._take(("vectors",), sweep.vectors, JOB)
+            values["vectors"] = take(sweep.vectors, JOB)
+        if sweep.plugins:
+            values["plugins"] = [take(path, JOB) for path in sweep.plugins]
+        listed: dict[str, list[Any]] = {"architectures": sweep.architectures, "methods": sweep.methods}
+        for key, entries in listed.items():
+            if any(_is_folder(model) for entry in entries for model in _models(entry)):
+                items = values[key] if isinstance(values[key], list) else [values[key]]
+                pairs = zip(items, entries, strict=True)
+                values[key] = [_with_moved_models(item, entry, take) for item, entry in pairs]
+        return values
 
-    def _take_models(self, sweep: Sweep) -> None:
-        def is_folder(model: str) -> bool:
-            return Path(model).is_absolute() and Path(model).is_dir()
-
-        def models(settings: dict[str, Any]) -> tuple[str, ...]:
-            return settings.get("model", ())
-
-        if not any(is_folder(m) for entry in sweep.architectures for m in models(entry.settings)):
-            return
-        given = self._values["architectures"]
-        items = given if isinstance(given, list) else [given]
-        self._values["architectures"] = []
-        for item, entry in zip(items, sweep.architectures, strict=True):
-            # A label can be made from the model's path, which is about to change.
-            moved = (item if isinstance(item, dict) else {"name": item}) | {"label": entry.label}
-            if names := models(entry.settings):
-                moved["model"] = [
-                    self._take(entry.place, name, SHARED) if is_folder(name) else name
-                    for name in names
-                ]
-            self._values["architectures"].append(moved)
-
-    def _take_plugins(self) -> None:
-        if given := self._values.get("plugins"):
-            self._values["plugins"] = [
-                self._take(("plugins", index), name, JOB)
-                for index, name in enumerate(given if isinstance(given, list) else [given])
-            ]
-
-    def _take(self, place: Place, text: str, part: str) -> str:
+    def _take(self, document: Document, absolute: str, part: str) -> str:
         """Adds a file, a folder or a pattern's matches, and gives its path from the sweep file."""
-        path = Path(os.path.normpath(self._document.resolve_path(place, text)))
+        path = Path(os.path.normpath(absolute))
         if path.exists():
             root, matches = path.parent, [path]
         else:
@@ -112,13 +102,30 @@ class Cargo:
             matches = sorted(root.glob(str(path.relative_to(root))))
         found = [file for match in matches for file in _files_in(match)]
         if not found:
-            raise InputError(f"{self._document.origin} names {path}, where there is no file")
+            raise InputError(f"{document.origin} names {path}, where there is no file")
         # Named by content, so that nothing from an earlier launch lies among these files.
         home = Path(part, "files", digest([file_stamp(file) for file in found])[:12])
         self.files |= {home / file.relative_to(root): file for file in found}
         moved = str(".." / home / path.relative_to(root))
         self.origins[moved] = str(path)
         return moved
+
+
+def _models(entry: Entry[Any]) -> tuple[str, ...]:
+    names = entry.settings.get("model")
+    return names if isinstance(names, tuple) else ()
+
+
+def _is_folder(model: str) -> bool:
+    return Path(model).is_absolute() and Path(model).is_dir()
+
+
+def _with_moved_models(item: Any, entry: Entry[Any], take: Callable[[str, str], str]) -> Any:
+    # A label can be made from the model's path, which is about to change.
+    moved = (item if isinstance(item, dict) else {"name": item}) | {"label": entry.label}
+    if names := _models(entry):
+        moved["model"] = [take(name, SHARED) if _is_folder(name) else name for name in names]
+    return moved
 
 
 def restore_paths(sweep_file: Path, origins: dict[str, str]) -> None:

@@ -23,7 +23,7 @@ from dgsweep.launch.ray_up import ray_up, with_cargo
 from dgsweep.launch.site import Site, plain_name
 from dgsweep.store.store import Store
 from dgsweep.sweeps.outlook import outlook
-from dgsweep.sweeps.sweep import Sweep
+from dgsweep.sweeps.parts import Programme
 
 Say = Callable[[str], None]
 
@@ -40,7 +40,7 @@ def open_site(cluster: ClusterFile) -> Site:
 
 class Launch:
     def __init__(
-        self, site: Site, sweep: Sweep, out: str | None, to: Path | None, keep: bool, say: Say
+        self, site: Site, sweep: Programme, out: str | None, to: Path | None, keep: bool, say: Say
     ) -> None:
         self._site, self._sweep, self._keep, self._say = site, sweep, keep, say
         self._settings = site.cluster.settings
@@ -48,8 +48,8 @@ class Launch:
         with tempfile.TemporaryDirectory() as empty:
             self._outlook = outlook(sweep, Store(empty))
         self._cargo = Cargo(sweep)
-        site.choose_store(sweep.document.name, out)
-        beside = out if out and "://" not in out else Path("runs", sweep.document.name)
+        site.choose_store(sweep.name, out)
+        beside = out if out and "://" not in out else Path("runs", sweep.name)
         self._report_to = Path(to or Path(beside, "report")).expanduser().absolute()
         self._checked = False
 
@@ -86,6 +86,7 @@ class Launch:
         facts = {
             "Sweep": f"{plan.sweep}: {plan.trials:,} trials in {plan.stages:,} stages{more}{done}",
             "Data": plan.data,
+            **({"Requests": f"{plan.requests:,} to a language model"} if plan.requests else {}),
             "Sent": self._cargo.describe(),
             **self._site.describe(hours),
             **self._describe_wandb(),
@@ -121,7 +122,7 @@ class Launch:
         return status.exit_status or 0
 
     def _describe_wandb(self) -> dict[str, str]:
-        project = self._sweep.wandb.project or os.environ.get("WANDB_PROJECT")
+        project = self._sweep.sweeps[0].wandb.project or os.environ.get("WANDB_PROJECT")
         keyless = "; WANDB_API_KEY is not set here, so the head may be unable to publish"
         return {"W&B": project + ("" if os.getenv("WANDB_API_KEY") else keyless)} if project else {}
 

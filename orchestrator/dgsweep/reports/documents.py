@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from dgsweep.analysis.report import Report
+from dgsweep.analysis.report import Outline
 from dgsweep.analysis.winners import winning_sweeps
 from dgsweep.files import write_whole
 from dgsweep.reports.markdown import markdown
@@ -28,7 +28,7 @@ _WINNER_MARK = "# The settings that won this cell"
 
 
 class Documents:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Outline) -> None:
         self._report = report
 
     def text(self, form: str, beside_figures: bool = False) -> str:
@@ -60,19 +60,24 @@ class Documents:
 
         return charts(self._report)
 
+    def _winners(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
+        for prefix, report in self._report.parts:
+            for name, sweep in winning_sweeps(report.evidence):
+                yield report.evidence.rule, prefix + name, sweep
+
     def _write_winners(self, folder: Path) -> bool:
         # An earlier report's winner may since have lost. Files of the user's own are left alone.
         for old in folder.glob("*.yaml"):
             if old.read_bytes().startswith(_WINNER_MARK.encode()):
                 old.unlink()
         taken: Counter[str] = Counter()
-        for name, sweep in winning_sweeps(self._report.evidence):
+        for rule, name, sweep in self._winners():
             stem = re.sub(r"\W+", "-", name.casefold()).strip("-")[:60]
             taken[stem] += 1
             suffix = f".{taken[stem]}" if taken[stem] > 1 else ""
             text = yaml.safe_dump(
                 sweep, sort_keys=False, default_flow_style=None, allow_unicode=True
             )
-            comment = f"{_WINNER_MARK} (selection: {self._report.evidence.rule}).\n"
+            comment = f"{_WINNER_MARK} (selection: {rule}).\n"
             write_whole(folder / f"{stem}{suffix}.yaml", (comment + text).encode())
         return bool(taken)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import jinja2
 
-from dgsweep.analysis.report import Report
+from dgsweep.analysis.report import Outline
 from dgsweep.reports.figures.chart import Chart
 
 
-def html(report: Report, charts: Sequence[Chart]) -> str:
+def html(report: Outline, charts: Sequence[Chart]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dgsweep.reports", "."),
         autoescape=True,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dgsweep.analysis.report import Report
+from dgsweep.analysis.report import Outline
 from dgsweep.analysis.table import Entry, Table
 from dgsweep.reports.figures.chart import Chart
 
@@ -36,7 +36,7 @@ _WRAPPING = r">{\raggedright\arraybackslash}p{0.24\linewidth}"
 _ROWS_PER_FLOAT = 18
 
 
-def latex(report: Report, charts: Sequence[Chart] = ()) -> str:
+def latex(report: Outline, charts: Sequence[Chart] = ()) -> str:
     """`charts` are expected as figures/KEY.pdf."""
     blocks = [_PREAMBLE, rf"\section*{{{_escaped(report.title)}}}"]
     blocks.append(rf"\textbf{{{_escaped(report.answer.headline)}}}")

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from dgsweep.analysis.report import Report
+from dgsweep.analysis.report import Outline
 from dgsweep.analysis.table import Entry, Table
 
 
-def markdown(report: Report) -> str:
+def markdown(report: Outline) -> str:
     blocks = [f"# {escaped(report.title)}", f"**{escaped(report.answer.headline)}**"]
     blocks.append("\n".join(f"- {escaped(line)}" for line in (*report.answer.details, report.data)))
     for section in report.sections:

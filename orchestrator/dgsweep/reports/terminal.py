@@ -11,14 +11,14 @@ from rich.text import Text
 from dgsweep.analysis.table import Entry, Table
 
 if TYPE_CHECKING:
-    from dgsweep.analysis.report import Report
+    from dgsweep.analysis.report import Outline
 
 _GUTTER = 3
 # A column of words may wrap down to this width.
 _WORDS_WIDTH = 16
 
 
-def print_answer(report: "Report", console: Console) -> None:
+def print_answer(report: "Outline", console: Console) -> None:
     console.print(Text(f"\n{report.answer.headline}", style="bold"))
     for line in (*report.answer.details, report.data):
         console.print(Text(line))

@@ -17,9 +17,9 @@ from dgsweep.datasets.own.columns import joined_text
 from dgsweep.datasets.tokenizers import tokenise
 from dgsweep.datasets.words import word_ids
 from dgsweep.errors import InputError
-from dgsweep.execution.stage_data import texts_of
 from dgsweep.serving.folder import ABOUT, ENCODER, MODEL_FORMAT, TENSORS, WORDS, About
 from dgsweep.sweeps.plugins import catalog_with
+from dgsweep.sweeps.stage_data import texts_of
 from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.examples import PAD
 from dgsweep_trainers.job import Job, Member

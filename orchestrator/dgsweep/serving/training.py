@@ -14,10 +14,10 @@ from dgsweep.errors import DgsweepError, choose
 from dgsweep.execution.jobs import failure_cause, job_of
 from dgsweep.execution.machines import allotted_cpus
 from dgsweep.execution.progress import Progress
-from dgsweep.execution.stage_data import Shared, StageData
 from dgsweep.serving.choice import Choice
 from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.stacks import Stack
+from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.stages import Stage, StageTree, steps_of
 from dgsweep.sweeps.sweep import Sweep, load_sweep
 from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
@@ -69,7 +69,7 @@ def train_on_all(
     inputs.check_coverage(recipes[0].tables)
     tables = {name: inputs.table(name) for name in recipes[0].tables}
     tables[ROWS] = _without_test_split(dataset.rows)
-    data = StageData(Shared(dataset.domains, len(dataset.labels), tables), recipes[0])
+    data = StageData(Shared(dataset.domains, dataset.labels, tables), recipes[0])
     rows = np.flatnonzero(dataset.column("split") == Split.VALIDATION)
     outcome = _train_chain(chain, data, rows, console)
     trained_on = {stage.domains: len(data.train(stage)) for stage in chain}

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 # The output that a trial is scored on. Others are a method's further heads, and `epoch-N`.
 FINAL = "final"
+NOT_SCORED, UNREADABLE = -1, -2
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,13 @@ class Record:
     _predicted: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def predicted(self, output: str, data_rows: int) -> np.ndarray:
-        """The likeliest class of every row of the data, and −1 where the record has none."""
+        """The likeliest class of every row of the data, and a negative mark where there is none."""
         if output not in self._predicted:
-            self._predicted[output] = np.full(data_rows, -1, dtype=np.int16)
-            self._predicted[output][self.rows] = self.probabilities[output].argmax(axis=1)
+            self._predicted[output] = np.full(data_rows, NOT_SCORED, dtype=np.int16)
+            found = self.probabilities[output]
+            self._predicted[output][self.rows] = found.argmax(axis=1)
+            if self.about.get("diagnostics", {}).get("unreadable"):
+                self._predicted[output][self.rows[~found.any(axis=1)]] = UNREADABLE
         return self._predicted[output]
 
     def to_table(self) -> pa.Table:

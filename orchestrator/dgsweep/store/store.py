@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dgsweep.errors import InputError
+from dgsweep.hashing import digest
 from dgsweep.store.backend import Files
 from dgsweep.store.local import LocalFiles
 from dgsweep.store.manifest import Manifest
@@ -21,6 +22,8 @@ from dgsweep.store.s3 import S3Files, S3Location
 FORMAT_VERSION = 1
 _MARKER = "dgsweep-store.json"
 _PLAN = "plan.parquet"
+# Present while the last sweep run was one of parts, whose plans are in plans/.
+_PARTS = "parts.json"
 
 Read = TypeVar("Read")
 
@@ -65,8 +68,9 @@ class Shelf:
 
 
 class Store:
-    def __init__(self, location: str | Path, files: Files | None = None) -> None:
+    def __init__(self, location: str | Path, files: Files | None = None, plan: str = _PLAN) -> None:
         """Names a store, which need not exist yet. `files` is another way to reach it."""
+        self._plan = plan
         self.folder: Path | None = None
         if str(location).lower().startswith("s3://"):
             place = S3Location.parse(str(location))
@@ -84,6 +88,7 @@ class Store:
         self.weights = Shelf(self.files, "weights", ".safetensors")
         self.features = Shelf(self.files, "features", ".safetensors")
         self.checkpoints = Shelf(self.files, "checkpoints", ".safetensors")
+        self.answers = Shelf(self.files, "answers", ".json")
         # What has been sent to each W&B destination.
         self.published = Shelf(self.files, "published", ".json")
         if (marker := self.files.read(_MARKER)) is not None:
@@ -91,7 +96,24 @@ class Store:
 
     def patient(self) -> "Store":
         """The same store, waiting out passing errors."""
-        return Store(self.location, PatientFiles(self.files))
+        return Store(self.location, PatientFiles(self.files), self._plan)
+
+    def part(self, name: str) -> "Store":
+        """The same store, with a plan of its own."""
+        return Store(self.location, self.files, f"plans/{digest(name)}.parquet")
+
+    def write_parts(self, name: str, parts: list[str]) -> None:
+        self.files.write(_PARTS, json.dumps({"name": name, "parts": parts}).encode())
+
+    def parts(self) -> tuple[str | None, list["Store"]]:
+        """The name and the parts of the sweep last run, or for a plain one, this store."""
+        if (data := self.files.read(_PARTS)) is None:
+            return None, [self]
+        try:
+            about = json.loads(data)
+            return about["name"], list(map(self.part, about["parts"]))
+        except (ValueError, KeyError, TypeError) as error:
+            raise self._damaged_plan() from error
 
     def exists(self) -> bool:
         return self.files.read(_MARKER) is not None
@@ -100,7 +122,9 @@ class Store:
         try:
             self.files.write(_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
             self._rows.write(manifest.fingerprint, _parquet(rows))
-            self.files.write(_PLAN, _parquet(manifest.to_table()))
+            self.files.write(self._plan, _parquet(manifest.to_table()))
+            if self._plan == _PLAN:
+                self.files.delete(_PARTS)
         except OSError as error:
             reason = error.strerror or error
             raise InputError(f"cannot write to {self.location}: {reason}") from error
@@ -109,12 +133,15 @@ class Store:
         """The plan last run here, and its data's rows: domain, label, split and text_id."""
         if not self.exists():
             raise InputError(f"{self.location} is not a dgsweep store; `dgsweep run` makes one")
-        table = _table(self.files.read(_PLAN))
+        table = _table(self.files.read(self._plan))
         if table is not None:
             manifest = Manifest.from_table(table)
             if (rows := _table(self._rows.read(manifest.fingerprint))) is not None:
                 return manifest, rows
-        raise InputError(
+        raise self._damaged_plan()
+
+    def _damaged_plan(self) -> InputError:
+        return InputError(
             f"the plan in {self.location} is damaged; run the sweep again to restore it"
         )
 

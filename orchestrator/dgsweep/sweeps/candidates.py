@@ -5,6 +5,7 @@ import json
 import math
 import random
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from dgsweep.errors import SettingError
@@ -28,6 +29,7 @@ class Candidate:
     train: TrainSettings
     # JSON of the method's settings, and of whatever else the sweep set or searched.
     settings: str
+    has_rivals: bool
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Pairing:
     architecture: Entry[ArchitectureSettings]
     method: Entry[MethodSettings]
 
+    @cached_property
     def count(self) -> int:
         """An upper bound, found without listing them."""
         if self.sweep.search.tries:
@@ -113,6 +116,10 @@ class Pairing:
             return {key: value for (owner, key), value in point.items() if owner == name}
 
         method = checked(self.method.kind, part("method"), self.method.place)
+        try:
+            method.check()
+        except ValueError as error:
+            raise SettingError(self.method.place, str(error)) from error
         shown = method.model_dump() | {
             f"{owner}.{key}": value for (owner, key), value in point.items() if owner != "method"
         }
@@ -121,6 +128,7 @@ class Pairing:
             method,
             checked(TrainSettings, self.train_defaults() | part("train"), ("train",)),
             json.dumps(shown, sort_keys=True),
+            self.count > 1,
         )
 
 

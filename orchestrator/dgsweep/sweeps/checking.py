@@ -55,5 +55,7 @@ def checked(model: type[Model], values: Mapping[str, Any], place: Place) -> Mode
     except ValidationError as error:
         first = error.errors()[0]
         message = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
-        got = f", got {first['input']!r}" if first["loc"] and first["type"] != "missing" else ""
+        # A URL may hold a password.
+        is_quoted = first["loc"] not in ((), ("url",)) and first["type"] != "missing"
+        got = f", got {first['input']!r}" if is_quoted else ""
         raise SettingError((*place, *first["loc"][:1]), message + got) from error

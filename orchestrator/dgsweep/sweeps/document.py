@@ -35,6 +35,8 @@ class Document:
     values: dict[str, Any] = field(default_factory=dict)
     lines: dict[Place, int] = field(default_factory=dict)
     overridden: list[Place] = field(default_factory=list)
+    # Its `data` before any --set.
+    first_data: Any = None
 
     def resolve_path(self, place: Place, text: str) -> str:
         folder = Path() if self._override_of(place) else self.folder
@@ -56,19 +58,19 @@ class Document:
         *parents, last = (part.strip().lower() for part in key.split("."))
         if parents and isinstance(defaults.get(parents[0]), list):
             self.values.setdefault(parents[0], copy.deepcopy(defaults[parents[0]]))
-        holder: Any = self.values
-        place: list[str | int] = []
-        for part in parents:
-            slot: Any = _slot(holder, part, key)
+        self._assign(self.values, (), [*parents, last], value, key)
+
+    def _assign(self, holder: Any, place: Place, parts: list[str], value: Any, key: str) -> None:
+        for slot in _slots(holder, parts[0], key, several=len(parts) > 1):
+            if len(parts) == 1:
+                holder[slot] = copy.deepcopy(value)
+                self.overridden.append((*place, slot))
+                continue
             current = holder[slot] if isinstance(holder, list) else holder.get(slot)
             if not isinstance(current, dict | list):
                 # `cnn` is short for {name: cnn}, so a setting can be added to it.
                 holder[slot] = {"name": current} if isinstance(current, str) else {}
-            holder = holder[slot]
-            place.append(slot)
-        slot = _slot(holder, last, key)
-        holder[slot] = value
-        self.overridden.append((*place, slot))
+            self._assign(holder[slot], (*place, slot), parts[1:], value, key)
 
     def _override_of(self, place: Place) -> Place | None:
         return next((key for key in self.overridden if place[: len(key)] == key), None)
@@ -111,6 +113,7 @@ def read_document(source: Source) -> Document:
     document.values, document.lines = _parse(text, document.origin)
     if not isinstance(document.values, dict):
         raise InputError(f"{document.origin}: expected keys and values, such as `data: demo`")
+    document.first_data = copy.deepcopy(document.values.get("data"))
     return document
 
 
@@ -132,18 +135,24 @@ def _text_of(path: Path) -> str:
         raise InputError(f"{path}: not valid YAML: it is not text; save it as UTF-8") from error
 
 
-def _slot(holder: Any, part: str, key: str) -> str | int:
-    """Where `part` points in a mapping, or in a list, whose entries go by position or name."""
+def _slots(holder: Any, part: str, key: str, several: bool) -> list[Any]:
+    """Where `part` points in a mapping, or in a list, whose entries go by position or label.
+
+    A name that is no entry's label stands for all the entries that have it.
+    """
     if isinstance(holder, dict):
-        return part
+        return [part]
     names = [_entry_name(item) for item in holder]
     if part.isdecimal() and int(part) < len(holder):
-        return int(part)
+        return [int(part)]
     if names.count(part) > 1:
         raise InputError(f"--set {key}: {part} is listed more than once; give its position, from 0")
-    if part not in names:
+    if part in names:
+        return [names.index(part)]
+    kinds = [str(item.get("name")).lower() if isinstance(item, dict) else None for item in holder]
+    if not (several and part in kinds):
         raise InputError(f"--set {key}: {unknown('entry', part, names)}")
-    return names.index(part)
+    return [at for at, kind in enumerate(kinds) if kind == part]
 
 
 def _entry_name(item: Any) -> str:

@@ -46,9 +46,7 @@ def _check_size(sweep: Sweep, pairs: list[Pairing]) -> None:
     }
     tuning = len(sweep.tuning_seeds)
     repeats = len(sweep.seeds) - tuning
-    total = sum(
-        cells[pair.method.kind.course] * (pair.count() * tuning + repeats) for pair in pairs
-    )
+    total = sum(cells[pair.method.kind.course] * (pair.count * tuning + repeats) for pair in pairs)
     if total <= MAX_TRIALS:
         return
     count = f"{total:,}" if total < 10**15 else "far more than a million"

@@ -1,6 +1,5 @@
 """What the store must know of a sweep to report on it without the sweep file or the data."""
 
-from pathlib import Path
 from typing import Any
 
 from dgsweep.datasets.inputs import Inputs
@@ -8,6 +7,7 @@ from dgsweep.store.manifest import Manifest
 from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.sweep import Sweep
+from dgsweep.wording import shown_name
 from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.settings import OWN, ArchitectureSettings, MethodSettings
 
@@ -53,8 +53,7 @@ def _setup(entry: Entry[ArchitectureSettings], vectors: str) -> dict[str, str]:
     if issubclass(entry.kind, Encoder):
         given = entry.settings.get("model")
         what, names = "Encoder", given if isinstance(given, tuple) else (Encoder().model,)
-    # Reports are passed around, so they name a file without saying where it lies.
-    shown = " or ".join(Path(name).name if Path(name).is_absolute() else name for name in names)
+    shown = " or ".join(map(shown_name, names))
     return {"name": entry.kind.name, "input": shown, "description": f"{what}: {shown}."}
 
 

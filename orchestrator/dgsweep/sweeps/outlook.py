@@ -1,10 +1,12 @@
 """What running a sweep would do."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from dgsweep.store.store import Store
+from dgsweep.sweeps.parts import Programme
 from dgsweep.sweeps.plan import make_plan
+from dgsweep.sweeps.requests import requests_to_send
 from dgsweep.sweeps.stacks import stages_to_train
 from dgsweep.sweeps.sweep import Sweep
 
@@ -25,6 +27,9 @@ class Outlook:
     downloads: list[dict[str, Any]]
     # Without the data, stages have no keys to look for in the store.
     data_at_hand: bool
+    # To language models' endpoints, without retries.
+    requests: int = 0
+    parts: list["Outlook"] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -51,15 +56,49 @@ class Outlook:
             size = sum(file["bytes"] or 0 for file in self.downloads) / 1e6
             listed = "".join(f"\n  {file['name']}  {file['url']}" for file in self.downloads)
             facts["To download"] = (f"about {size:,.0f} MB" if size else "") + listed
-        return "\n".join(f"{name:<13} {value}" for name, value in facts.items())
+        if self.requests:
+            facts["Requests"] = f"{self.requests:,} to send, without retries"
+        lines = [f"{name:<13} {value}" for name, value in facts.items()]
+        lines += [
+            f"{'Part':<13} {p.sweep}: {p.trials:,} trials, {p.stages_to_train:,} stages to train"
+            for p in self.parts
+        ]
+        return "\n".join(lines)
 
 
-def outlook(sweep: Sweep, store: Store) -> Outlook:
+def outlook(programme: Programme, store: Store) -> Outlook:
+    parts, keys, done, needed = zip(
+        *(_look(sweep, store) for sweep in programme.sweeps), strict=True
+    )
+    if not programme.has_parts:
+        return parts[0]
+    downloads = {file["url"]: file for part in parts for file in part.downloads}
+    return Outlook(
+        sweep=programme.name,
+        data=", ".join(dict.fromkeys(sweep.suite.name for sweep in programme.sweeps)),
+        out=store.location,
+        trials=sum(part.trials for part in parts),
+        trials_waiting=sum(part.trials_waiting for part in parts),
+        stages=len(set().union(*keys)),
+        stages_unshared=sum(part.stages_unshared for part in parts),
+        stages_done=len(set().union(*done)),
+        stages_to_train=len(set().union(*needed)),
+        downloads=list(downloads.values()),
+        data_at_hand=all(part.data_at_hand for part in parts),
+        requests=sum(part.requests for part in parts),
+        parts=list(parts),
+    )
+
+
+def _look(sweep: Sweep, store: Store) -> tuple[Outlook, set[str], set[str], set[str]]:
+    """With the keys of its stages, of those done and of those to train, which parts may share."""
     inputs = sweep.inputs(offline=True)
     plan = make_plan(sweep, inputs, store)
     finished = store.finished(plan.stages)
-    architectures = {stage.recipe.architecture for stage in plan.stages.values()}
-    return Outlook(
+    needed = stages_to_train(plan, finished, store.weights.present())
+    recipes = dict.fromkeys(stage.recipe for stage in plan.stages.values())
+    components = dict.fromkeys(c for r in recipes for c in (r.architecture, r.method))
+    found = Outlook(
         sweep=sweep.document.name,
         data=f"{sweep.suite.name}, {sweep.suite.describe()}",
         out=store.location,
@@ -68,10 +107,12 @@ def outlook(sweep: Sweep, store: Store) -> Outlook:
         stages=len(plan.stages),
         stages_unshared=plan.unshared_stages,
         stages_done=len(finished),
-        stages_to_train=len(stages_to_train(plan, finished, store.weights.present())),
+        stages_to_train=len(needed),
         downloads=[
             {"name": file.name, "url": file.url, "bytes": file.bytes}
-            for file in inputs.pending_downloads(architectures)
+            for file in inputs.pending_downloads(components)
         ],
         data_at_hand=inputs.readable,
+        requests=sum(requests_to_send(plan, finished, inputs, store).values()),
     )
+    return found, set(plan.stages), set(finished), needed

@@ -119,8 +119,9 @@ class _Planner:
 
     def _cell_trials(self, cell: Trial, candidates: list[Candidate]) -> list[Trial]:
         sweep, course = self._sweep, candidates[0].method.course
-        # Pooled methods always have a checkpoint to choose; the others only settings.
-        has_choice = course == "pooled" or (course == "sequential" and len(candidates) > 1)
+        # Pooled methods that take steps have a checkpoint to choose; the others only settings.
+        has_epochs = course == "pooled" and candidates[0].method.takes_steps
+        has_choice = has_epochs or (course in ("pooled", "sequential") and len(candidates) > 1)
         leave_out = "leave-one-out" in sweep.select and has_choice
         tuning = [
             self._trial(cell, candidate, seed, leave_out)
@@ -188,8 +189,10 @@ class _Planner:
             rules = self._sweep.select
             epochs = "all" if "leave-one-out" in rules else "last" if "oracle" in rules else "none"
         methods = [candidate.method.at_stage(position + 1) for position in range(length)]
+        rivals = candidate.has_rivals and candidate.method.scores_target_only
         return [
-            self.tree.recipe(candidate.architecture, m, candidate.train, epochs) for m in methods
+            self.tree.recipe(candidate.architecture, method, candidate.train, epochs, rivals)
+            for method in methods
         ]
 
     @cached_property

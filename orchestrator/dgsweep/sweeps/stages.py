@@ -9,6 +9,7 @@ from dgsweep.datasets.inputs import Inputs
 from dgsweep.datasets.models import ModelFacts
 from dgsweep.hashing import digest
 from dgsweep_trainers.catalog import LOOP_VERSION
+from dgsweep_trainers.direct.settings import LLM
 from dgsweep_trainers.plugin_files import plugin_of
 from dgsweep_trainers.settings import ArchitectureSettings, Component, MethodSettings, TrainSettings
 
@@ -28,6 +29,10 @@ class Recipe:
     tables: tuple[str, ...]
     model: ModelFacts | None
     key: str
+    scores_sources: bool = True
+    # Of a language model: the name of its cached answers, and the size of a local one's files.
+    answers: str = ""
+    weight_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -37,8 +42,13 @@ class Stage:
     recipe: Recipe
     domains: tuple[str, ...]
     seed: int
-    # The domain whose unlabelled text the method may read.
+    # Only if the method reads its text, or is scored on nothing else.
     target: str | None
+
+    @property
+    def adapts_to(self) -> str | None:
+        """The domain whose unlabelled text the method may read."""
+        return self.target if self.recipe.method.access != "none" else None
 
     def chain(self) -> list["Stage"]:
         return [*self.parent.chain(), self] if self.parent else [self]
@@ -73,7 +83,8 @@ class StageTree:
         """Adds a chain that trains on each step's domains in turn, and returns its keys."""
         keys, parent = [], None
         for recipe, domains in zip(recipes, steps, strict=False):
-            seen = target if recipe.method.access != "none" else None
+            needs_target = recipe.method.access != "none" or recipe.method.scores_target_only
+            seen = target if needs_target else None
             seed = seed if recipe.method.is_seeded() else 0
             content = (parent.key if parent else None, recipe.key, domains, seed, seen)
             if content not in self._children:
@@ -89,18 +100,28 @@ class StageTree:
         method: MethodSettings,
         train: TrainSettings,
         epochs: Epochs,
+        has_rivals: bool = False,
     ) -> Recipe:
         reading = self._inputs.reading(architecture, train)
-        key = digest(
-            reading.identity,
-            _content(reading.architecture),
-            _content(method),
-            train.content(),
-            epochs,
-            LOOP_VERSION,
-        )
+        identity, answers, weight_bytes = reading.identity, "", 0
+        if isinstance(method, LLM):
+            method, model, weight_bytes = self._inputs.language_model(method)
+            # A local model's probabilities also depend on the labels, which a prompt need not name.
+            labels = self._inputs.dataset.labels if self._inputs.readable else ()
+            answers = digest(method.answerer() or [model, labels, train.precision], method.version)
+            identity = digest(identity, answers, labels, has_rivals)
+        parts = (_content(reading.architecture), _content(method), train.content())
         return Recipe(
-            reading.architecture, method, train, epochs, reading.tables, reading.model, key
+            reading.architecture,
+            method,
+            train,
+            epochs,
+            reading.tables,
+            reading.model,
+            digest(identity, *parts, epochs, LOOP_VERSION),
+            has_rivals or not method.scores_target_only,
+            answers,
+            weight_bytes,
         )
 
 

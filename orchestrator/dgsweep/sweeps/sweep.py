@@ -18,7 +18,7 @@ from dgsweep.errors import SettingError, choose
 from dgsweep.sweeps.checking import as_list, as_mapping, check_keys, checked
 from dgsweep.sweeps.data_source import read_suite, suite_settings
 from dgsweep.sweeps.document import Document, Source, read_document
-from dgsweep.sweeps.entries import Entry, Space, read_entries, read_space
+from dgsweep.sweeps.entries import Entry, Kind, Space, read_entries, read_space
 from dgsweep.sweeps.orderings import Orderings, read_orderings
 from dgsweep.sweeps.own_defaults import OWN_COMPONENTS, default_model, sweep_defaults
 from dgsweep.sweeps.plugins import catalog_with
@@ -26,6 +26,7 @@ from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, Settings, TrainSettings
 
 MAX_SEEDS = 10_000
+_OTHERWISE = "otherwise"
 _DEFAULTS: dict[str, Any] = {
     "data": None,
     "targets": "all",
@@ -108,11 +109,33 @@ class Sweep:
 
 def load_sweep(source: Source, overrides: Sequence[str] = ()) -> Sweep:
     """Reads a sweep file, a preset, a data file or a mapping, with `KEY=VALUE` overrides."""
-    document = read_document(source)
+    return read_sweep(read_document(source), overrides)
+
+
+def read_sweep(document: Document, overrides: Sequence[str] = ()) -> Sweep:
+    for assignment in overrides:
+        apply_override(document, assignment)
     with document.locating_errors():
-        for assignment in overrides:
-            document.override(assignment, _listed_by_default(document))
+        _settle_otherwise(document)
         return _read(document)
+
+
+def apply_override(document: Document, assignment: str) -> None:
+    document.override(assignment, _listed_by_default(document))
+
+
+def _settle_otherwise(document: Document) -> None:
+    """Its keys stand in while the suite is not at hand, or when --set has named another."""
+    stand_ins = as_mapping(document.values.pop(_OTHERWISE, None), (_OTHERWISE,))
+    if not stand_ins:
+        return
+    suite, was_set = read_suite(document), {place[0] for place in document.overridden}
+    if "data" in was_set:
+        is_needed = suite.name != document.first_data
+    else:
+        is_needed = any(file.needs_network for file in suite.downloads())
+    if is_needed:
+        document.values |= {key: value for key, value in stand_ins.items() if key not in was_set}
 
 
 def _listed_by_default(document: Document) -> dict[str, Any]:
@@ -158,7 +181,10 @@ def _read(document: Document) -> Sweep:
                 values["architectures"], catalog.architectures, "architectures"
             )
         ],
-        methods=read_entries(values["methods"], catalog.methods, "methods"),
+        methods=[
+            _with_models(entry, document, traits)
+            for entry in read_entries(values["methods"], catalog.methods, "methods")
+        ],
         seeds=_seeds(values["seeds"]),
         vectors=(
             vectors.lower()
@@ -177,13 +203,11 @@ def _read(document: Document) -> Sweep:
     )
 
 
-def _with_models(
-    entry: Entry[ArchitectureSettings], document: Document, traits: Traits | None
-) -> Entry[ArchitectureSettings]:
+def _with_models(entry: Entry[Kind], document: Document, traits: Traits | None) -> Entry[Kind]:
     """Makes the models that are folders absolute, because workers run elsewhere."""
     if traits and issubclass(entry.kind, Encoder) and "model" not in entry.settings:
         return replace(entry, settings=entry.settings | {"model": (default_model(traits),)})
-    if not isinstance(names := entry.settings.get("model"), tuple):
+    if not isinstance(names := entry.settings.get("model"), tuple) or "url" in entry.settings:
         return entry
     paths = (document.resolve_path((*entry.place, "model"), name) for name in names)
     models = tuple(p if Path(p).is_dir() else name for p, name in zip(paths, names, strict=True))

@@ -12,6 +12,7 @@ from dgsweep.datasets.own.settings import Source
 from dgsweep.datasets.splits import Shares
 from dgsweep.datasets.suite import Suite
 from dgsweep.hashing import digest
+from dgsweep.wording import shown_name
 
 # Raise it when the same files would be read or split differently.
 _READER_VERSION = 1
@@ -21,10 +22,7 @@ class OwnData(Suite, Source):
     name = "own"
 
     def describe(self) -> str:
-        # Reports are passed around, so they name a file without saying where it lies.
-        counts, name = self.corpus.class_counts(), self.path.rstrip("/")
-        name = name if "://" in name else Path(name).name
-        return f"{counts.sum():,} labelled rows of {name}"
+        return f"{self.corpus.class_counts().sum():,} labelled rows of {shown_name(self.path)}"
 
     def domain_names(self) -> tuple[str, ...]:
         counts = self.corpus.class_counts().sum(axis=1)

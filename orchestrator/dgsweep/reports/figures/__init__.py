@@ -1,6 +1,8 @@
 """A report's figures. Each is drawn only if the sweep has something to put in it."""
 
-from dgsweep.analysis.report import Report
+from dataclasses import replace
+
+from dgsweep.analysis.report import Outline
 from dgsweep.reports.figures import chains, representations, scores
 from dgsweep.reports.figures.chart import Chart, styled
 
@@ -16,6 +18,11 @@ _KINDS = (
 )
 
 
-def charts(report: Report) -> list[Chart]:
+def charts(whole: Outline) -> list[Chart]:
     with styled():
-        return [chart for kind in _KINDS for chart in kind(report)]
+        return [
+            replace(chart, key=prefix + chart.key, section=prefix + chart.section)
+            for prefix, report in whole.parts
+            for kind in _KINDS
+            for chart in kind(report)
+        ]

@@ -13,6 +13,7 @@ from dgsweep.analysis.results import trial_row
 from dgsweep.analysis.table import Table
 from dgsweep.hashing import digest
 from dgsweep.store.manifest import Cell, Trial
+from dgsweep.wording import shown_name
 
 if TYPE_CHECKING:
     from dgsweep.reports.figures.chart import Chart
@@ -127,6 +128,8 @@ def _config(report: Report, trial: Trial) -> dict[str, Any]:
     # W&B reads a dot as nesting. The model is in `input`, without the path of any folder.
     settings = {name.replace(".", "_"): value for name, value in json.loads(trial.settings).items()}
     settings.pop("architecture_model", None)
+    if isinstance(model := settings.get("model"), str):
+        settings["model"] = shown_name(model)
     return {
         "sweep": report.manifest.name,
         "data": report.manifest.data,

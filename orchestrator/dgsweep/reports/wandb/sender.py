@@ -13,8 +13,8 @@ import shutil
 import sys
 from typing import Any
 
+from dgsweep.analysis.collection import Contents
 from dgsweep.analysis.report import Report
-from dgsweep.analysis.study import Study
 from dgsweep.errors import InputError
 from dgsweep.hashing import digest
 from dgsweep.reports.wandb.destination import Destination
@@ -52,7 +52,7 @@ class Sender:
         self._entity = destination.entity
 
     def send(self, final: bool) -> None:
-        report = Report(Study(self._store, *self._store.read_manifest()))
+        reports = Contents.of(self._store).reports()
         folders = {
             path.name.rpartition("-")[2]: path for path in self._to.folder.glob("offline-run-*")
         }
@@ -63,7 +63,10 @@ class Sender:
             return is_there and sent.get(identity) == version
 
         self._save()
-        for count, run in enumerate(planned_runs(report, known, final), start=1):
+        planned = (
+            (report, run) for report in reports for run in planned_runs(report, known, final)
+        )
+        for count, (report, run) in enumerate(planned, start=1):
             current.add(run.identity)
             if known(run.identity, run.version):
                 continue
@@ -79,7 +82,7 @@ class Sender:
                 shutil.rmtree(folders.get(self._id(identity), ""), ignore_errors=True)
                 del sent[identity]
         self._save()
-        if final and self._to.online:
+        for report in reports if final and self._to.online else ():
             self._save_view(report)
         if final:
             print(f"done {len(current)}", flush=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from dgsweep.analysis.scores import WHOLE
 from dgsweep.datasets.inputs import ROWS, VECTORS, VOCABULARY
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.vectors import matrix_of
@@ -24,7 +25,7 @@ class Shared:
     """The data that all stacks read."""
 
     domains: tuple[str, ...]
-    classes: int
+    labels: tuple[str, ...]
     tables: Mapping[str, pa.Table]
 
 
@@ -37,9 +38,10 @@ class StageData:
         self._domain, self._label, self._split, self._text_id = (
             rows[name].chunk(0).to_numpy() for name in ("domain", "label", "split", "text_id")
         )
-        self.classes = shared.classes
+        self.labels = shared.labels
         texts = texts_of(shared.tables[recipe.tables[0]]["tokens"].chunk(0))
-        self.texts = texts.truncated(recipe.train.max_tokens)
+        is_bytes = recipe.architecture.reads == "text"
+        self.texts = texts if is_bytes else texts.truncated(recipe.train.max_tokens)
         self.vectors = matrix_of(shared.tables[VECTORS]) if VECTORS in recipe.tables else None
         self.vocabulary = len(shared.tables[VOCABULARY]) if VOCABULARY in recipe.tables else 0
 
@@ -53,7 +55,11 @@ class StageData:
         return self._examples(fresh if len(fresh) else rows, stage)
 
     def scored_rows(self, stage: Stage) -> np.ndarray:
-        """Every labelled row that the stage's chain does not train on."""
+        """Every labelled row that the stage's chain does not train on, unless each costs money."""
+        if stage.recipe.method.scores_target_only and stage.target:
+            sources = stage.domains if stage.recipe.scores_sources else ()
+            own = (self._rows([stage.target], split) for split in WHOLE)
+            return np.sort(np.concatenate([*own, self._rows(sources, Split.VALIDATION)]))
         trained = self._rows([name for s in stage.chain() for name in s.domains], Split.TRAIN)
         seen = np.concatenate([trained, self.unlabelled_rows(stage)])
         return np.setdiff1d(np.flatnonzero(self._split != Split.UNLABELLED), seen)
@@ -64,7 +70,9 @@ class StageData:
         return Split.UNLABELLED if has_own else Split.TRAIN
 
     def unlabelled_rows(self, stage: Stage) -> np.ndarray:
-        return self._rows([stage.target] if stage.target else [], self.unlabelled_split(stage))
+        return self._rows(
+            [stage.adapts_to] if stage.adapts_to else [], self.unlabelled_split(stage)
+        )
 
     def source_text(self, stage: Stage) -> Texts | None:
         rows = self._rows(stage.domains, Split.UNLABELLED)

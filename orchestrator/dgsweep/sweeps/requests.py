@@ -1,0 +1,44 @@
+"""How many requests a plan has yet to send to language models' endpoints."""
+
+import importlib.util
+from collections.abc import Collection
+from functools import cache
+
+from dgsweep.datasets.inputs import ROWS, Inputs
+from dgsweep.errors import InputError
+from dgsweep.store.answers import Answers
+from dgsweep.store.store import Store
+from dgsweep.sweeps.plan import Plan
+from dgsweep.sweeps.stage_data import Shared, StageData
+from dgsweep_trainers.direct.prompts import prompt_key, prompts
+from dgsweep_trainers.direct.settings import LLM
+
+
+def requests_to_send(
+    plan: Plan, finished: Collection[str], inputs: Inputs, store: Store
+) -> dict[LLM, int]:
+    """By the method's settings, without retries. Stages that run at once share no answers."""
+    known = cache(lambda name: Answers(store.answers, name).read().keys())
+    counts: dict[LLM, int] = {}
+    for key, stage in plan.stages.items():
+        method, recipe = stage.recipe.method, stage.recipe
+        if key in finished or not (isinstance(method, LLM) and method.url and inputs.readable):
+            continue
+        tables = {name: inputs.table(name) for name in (ROWS, *recipe.tables)}
+        data = StageData(Shared(inputs.dataset.domains, inputs.dataset.labels, tables), recipe)
+        texts = data.texts[data.scored_rows(stage)]
+        asked = prompts(method, data.labels, data.train(stage), texts, stage.seed)
+        new = set(map(prompt_key, asked)) - known(recipe.answers)
+        counts[method] = counts.get(method, 0) + len(new)
+    return counts
+
+
+def check_requests(counts: dict[LLM, int]) -> None:
+    if counts and not importlib.util.find_spec("openai"):
+        raise InputError("an llm with a `url` needs openai: install dgsweep with its `llm` extra")
+    for method, count in counts.items():
+        if count > method.max_requests:
+            raise InputError(
+                f"llm would send {count:,} requests to {method.url}, and its `max_requests` is"
+                f" {method.max_requests:,}; raise that, or use fewer targets, seeds or rows"
+            )

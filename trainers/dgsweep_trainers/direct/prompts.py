@@ -1,0 +1,65 @@
+"""What a language model is asked, and what is made of its answer. Planning uses it too."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from dgsweep_trainers.direct.settings import LLM
+from dgsweep_trainers.examples import Examples, Texts
+from dgsweep_trainers.streams import stream
+
+# Examples are cut shorter than the text, so that several fit beside it.
+_EXAMPLE_SHARE = 4
+
+
+def prompts(
+    method: LLM, labels: Sequence[str], train: Examples, texts: Texts, seed: int
+) -> list[str]:
+    """`texts` and `train` hold UTF-8 bytes."""
+    listed = " or ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
+    blocks = [method.instruction.replace("{labels}", listed)]
+    for row in _example_rows(train, method.shots, seed):
+        text = _decoded(train.texts, row, method.max_characters // _EXAMPLE_SHARE)
+        blocks.append(f"Text: {text}\nAnswer: {labels[train.labels[row]]}")
+    start = "\n\n".join(blocks)
+    return [
+        f"{start}\n\nText: {_decoded(texts, row, method.max_characters)}\nAnswer:"
+        for row in range(len(texts))
+    ]
+
+
+def prompt_key(prompt: str) -> str:
+    return hashlib.blake2b(prompt.encode(), digest_size=12).hexdigest()
+
+
+def label_in(answer: str, labels: Sequence[str]) -> int | None:
+    """The one label that the answer names, without a negation before it."""
+    answer = answer.rpartition("</think>")[2].casefold()
+    numbers = {label.casefold(): number for number, label in enumerate(labels)}
+    # Longest first, so that "very good" is not also "good".
+    either = "|".join(map(re.escape, sorted(numbers, key=len, reverse=True)))
+    found = list(re.finditer(rf"(?<![^\W_])(?<!-)({either})(?![^\W_])", answer))
+    if len({match[1] for match in found}) != 1:
+        return None
+    is_denied = re.search(r"(\bnot|n't|\bneither)\W+(\w+\s+)?$", answer[: found[0].start()])
+    return None if is_denied else numbers[found[0][1]]
+
+
+def _example_rows(train: Examples, count: int, seed: int) -> list[int]:
+    """The classes take turns, and the order is shuffled."""
+    draws = stream(seed, "shots")
+    order = draws.permutation(len(train))
+    turns = np.empty(len(order), int)
+    for label in np.unique(train.labels):
+        own = train.labels[order] == label
+        turns[own] = np.arange(own.sum())
+    return draws.permutation(order[np.argsort(turns, kind="stable")[:count]]).tolist()
+
+
+def _decoded(texts: Texts, row: int, characters: int) -> str:
+    start = texts.starts[row]
+    data = texts.values[start : start + min(texts.lengths[row], 4 * characters)].tobytes()
+    # On one line, so that a text cannot pass for the prompt's next field.
+    return " ".join(data.decode(errors="ignore")[:characters].split())
