@@ -72,15 +72,31 @@ class Optimiser:
             torch._foreach_add_(parameters, gradients, alpha=-lr)
             return
         if kind == "rmsprop":
-            torch._foreach_mul_(squares, _RMSPROP_DECAY)
-            torch._foreach_addcmul_(squares, gradients, gradients, 1 - _RMSPROP_DECAY)
-            scales = torch._foreach_sqrt(squares)
-            torch._foreach_add_(scales, _RMSPROP_EPSILON)
-        else:
-            torch._foreach_addcmul_(squares, gradients, gradients)
-            scales = torch._foreach_add(squares, _ADAGRAD_START)
-            torch._foreach_sqrt_(scales)
+            self._rmsprop(part, lr)
+            return
+        torch._foreach_addcmul_(squares, gradients, gradients)
+        scales = torch._foreach_add(squares, _ADAGRAD_START)
+        torch._foreach_sqrt_(scales)
         torch._foreach_addcdiv_(parameters, gradients, scales, -lr)
+
+    def _rmsprop(self, part: slice, lr: float) -> None:
+        """Adam's fused kernel, with the gradient as its mean and a step too late to be debiased."""
+        parameters, gradients = self.parameters[part], self.gradients[part]
+        torch._fused_adamw_(
+            parameters,
+            gradients,
+            gradients,
+            self._squares[part],
+            [],
+            [torch.full_like(self._steps, 1e6)] * len(parameters),
+            lr=lr,
+            beta1=0.0,
+            beta2=_RMSPROP_DECAY,
+            weight_decay=0.0,
+            eps=_RMSPROP_EPSILON,
+            amsgrad=False,
+            maximize=False,
+        )
 
     def _adamw(self, part: slice, lr: float, decay: float) -> None:
         parameters = self.parameters[part]
