@@ -1,5 +1,6 @@
 """Every architecture and method, by the name that sweep files use."""
 
+from dgsweep_trainers.adaptation import settings as adaptation
 from dgsweep_trainers.architectures import settings as architectures
 from dgsweep_trainers.generalization import settings as generalization
 from dgsweep_trainers.sequential import settings as sequential
@@ -12,5 +13,5 @@ ARCHITECTURES: dict[str, type[ArchitectureSettings]] = {
     kind.name: kind for kind in architectures.ALL
 }
 METHODS: dict[str, type[MethodSettings]] = {
-    kind.name: kind for kind in (*sequential.ALL, *generalization.ALL)
+    kind.name: kind for kind in (*sequential.ALL, *generalization.ALL, *adaptation.ALL)
 }

@@ -1,0 +1,72 @@
+"""What the five methods share. They are plain modules, which train in a stack of one."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dgsweep_trainers.architectures.backbone import Backbone
+from dgsweep_trainers.architectures.layers import keep_mask
+from dgsweep_trainers.job import Job
+from dgsweep_trainers.learner import Learner
+from dgsweep_trainers.optimiser import Group
+
+# Rounding the number of rows keeps the matrix library to a few compiled shapes.
+_SHAPE_STEP = 32
+
+
+class Network(Backbone):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.runtime = job.runtime
+        self.method: Any = job.members[0].method
+
+    def new_head(self, classes: int) -> nn.Module:
+        return glorot_linear(self.width, classes)
+
+
+class Baseline(Learner):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.method: Any = job.members[0].method
+
+    def groups(self) -> dict[str, Group]:
+        return {"model": self.group_of(self)}
+
+    def group_of(self, *modules: nn.Module, lr_factor: float = 1.0) -> Group:
+        trained = [p for module in modules for p in module.parameters() if p.requires_grad]
+        table = self.backbone.word_vectors()
+        decayed = [p for p in trained if p is not table]
+        return Group([*decayed], [p for p in trained if p is table], lr_factor=lr_factor)
+
+    def start_gradients(self, parameters: list[Tensor], gradients: list[Tensor]) -> None:
+        # ACAN and DSR put a parameter in several groups, and each has its own gradient buffer.
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient
+        super().start_gradients(parameters, gradients)
+
+
+class Dropout(nn.Dropout):
+    """Draws its masks five times faster than torch's."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * keep_mask(x, self.p) if self.training else x
+
+
+def glorot_linear(inputs: int, outputs: int) -> nn.Linear:
+    """A layer that starts as Keras's do."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def with_blank_rows(rows: Tensor) -> Tensor:
+    """Appends at least one row of zeros, up to a round number."""
+    return F.pad(rows, (0, 0, 0, _SHAPE_STEP - len(rows) % _SHAPE_STEP))
+
+
+def linear_on_tokens(rows: Tensor, layer: nn.Linear) -> Tensor:
+    """Applies a layer to any number of rows, in their precision."""
+    weights = [parameter.to(rows.dtype) for parameter in layer.parameters()]
+    return F.linear(with_blank_rows(rows), *weights)[: len(rows)]
