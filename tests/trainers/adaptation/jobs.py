@@ -24,17 +24,19 @@ def small(name, **settings):
     return METHODS[name](**SMALL[name] | settings)
 
 
-def job_of(method, position=1, parent=None, classes=2, **train):
+def job_of(method, position=1, parent=None, classes=2, data=None, target=None, **train):
     """One stage's job, with only the text that the stage is entitled to."""
     stage = method.at_stage(position)
     domains = "abc" if method.course == "pooled" else "a"
     train = method.train_defaults | {"epochs": 2, "batch_size": 8, "lr": 0.02} | train
+    target = target or examples(["b"], 20, classes, salt=2).texts
     return replace(
         toy_job("cnn", [Member(stage, 0, parent)], domains, classes, **train),
         architecture=method.network(),
         vocabulary=WORDS,
-        unlabelled=examples(["b"], 20, classes, salt=2).texts if stage.access != "none" else None,
+        unlabelled=target if stage.access != "none" else None,
         source_text=examples("a", 10, classes, salt=3).texts if stage.reads_source_text else None,
+        **data or {},
     )
 
 
