@@ -104,7 +104,7 @@ def test_validation_and_target_text_never_enter_a_memory():
 
 
 def test_the_rates():
-    learner, loop = started(job_of(small("dsr")))
+    learner, _ = started(job_of(small("dsr")))
     assert [learner.lr_factor(epoch) for epoch in range(5)] == [1, 1, 1, 0.95, 0.95**2]
     assert [0.1 * group.lr_factor for group in learner.groups().values()] == [0.1, 0.003, 0.003]
 

@@ -53,9 +53,9 @@ def test_shuffled_target_labels_change_no_prediction(tmp_path, monkeypatch):
 
 
 def cued(count, domains):
-    """Texts of three classes, in which word 1 + c gives class c away."""
+    """Texts of three classes, in which words 1 + c and 4 + c give class c away."""
     labels, rng = np.arange(count) % 3, np.random.default_rng(count)
-    rows = [[rng.integers(15, 20), 1 + label, 4 + label] for label in labels]
+    rows = [[rng.integers(15, 20), *[1 + label, 4 + label] * 2] for label in labels]
     return Examples(texts_of(*rows), labels, np.arange(count) * domains // count)
 
 

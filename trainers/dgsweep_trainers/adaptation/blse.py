@@ -31,8 +31,10 @@ class ProjectedMeans(Network):
 
     def prepare(self, texts: Texts) -> Tensor:
         words, places = np.unique(texts.packed(), return_inverse=True)
-        parts = (places, self.vectors[words], starts_of(texts.lengths.ravel()))
-        return F.embedding_bag(*map(self.runtime.tensor, parts), mode="mean")
+        tensor, starts = self.runtime.tensor, starts_of(texts.lengths.ravel())
+        return F.embedding_bag(
+            tensor(places), tensor(self.vectors[words]), tensor(starts), mode="mean"
+        )
 
     def forward(self, means: Tensor) -> Tensor:
         return self.source_map(means)[None]

@@ -23,12 +23,10 @@ class Direction(nn.Module):
         self.recurrent = nn.Parameter(nn.init.orthogonal_(torch.empty(4 * hidden, hidden)))
         self.bias = nn.Parameter(torch.tensor([0.0, 1.0, 0.0, 0.0]).repeat_interleave(hidden))
 
-    def weights(self, dtype: torch.dtype) -> list[Tensor]:
-        """As torch's kernel takes them, with a last input that shuts every gate."""
-        projection, bias = (
-            F.pad(self.projection.to(dtype), (0, 1), value=_SHUT),
-            self.bias.to(dtype),
-        )
+    def forward(self, dtype: torch.dtype) -> list[Tensor]:
+        """The weights as torch's kernel takes them, with a last input that shuts every gate."""
+        projection = F.pad(self.projection.to(dtype), (0, 1), value=_SHUT)
+        bias = self.bias.to(dtype)
         return [projection, self.recurrent.to(dtype), bias, torch.zeros_like(bias)]
 
 
@@ -52,7 +50,7 @@ class LaneLSTM(nn.Module):
         states, _, _ = torch.lstm(
             grid.view(steps, lanes, -1),
             (start, start),
-            [w for part in self.directions for w in Direction.weights(part, dtype)],
+            [weight for direction in self.directions for weight in direction(dtype)],
             has_biases=True,
             num_layers=1,
             dropout=0.0,
