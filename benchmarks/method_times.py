@@ -10,7 +10,7 @@ from dgsweep.store.store import Store
 from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.sweep import load_sweep
 
-COLUMNS = ("Method", "Trials", "Seconds per trial", "Epochs (best)", "Source", "Target")
+COLUMNS = ("Method", "Trials", "Seconds per trial", "Epochs (best)", "Sources", "Target")
 
 
 def open_study(out, sweep_name, overrides):

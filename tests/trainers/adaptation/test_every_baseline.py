@@ -1,5 +1,6 @@
 """What all five methods and their controls must do."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.examples import Examples
 from dgsweep_trainers.job import Member, Request
 from dgsweep_trainers.stack import train_stack
-from tests.helpers import predictions, run
+from tests.helpers import dgsweep, predictions, run
 from tests.trainers.adaptation.jobs import SMALL, job_of, jobs_of, small, started, texts_of
 from tests.trainers.toys import TARGET, VECTORS, WORDS, on_device, same_weights, train
 
@@ -50,6 +51,14 @@ def test_shuffled_target_labels_change_no_prediction(tmp_path, monkeypatch):
     reading = {row["method"] for row in rows if row["access"] == "unlabelled"}
     assert reading == {"pblm", "blse", "das", "acan"}
     assert all(row["access"] == "none" for row in rows if '"adapt": false' in row["settings"])
+
+
+def test_the_preset_has_every_pair_and_shares_each_control_among_its_targets(tmp_path):
+    found = json.loads(dgsweep("plan", "sda-baselines", "--json", "--out", tmp_path).stdout)
+    pairs, domains, seeds = 12, 4, 5
+    assert found["trials"] == seeds * 2 * (4 * pairs + domains)
+    # PBLM is two stages.
+    assert found["stages"] == seeds * (5 * pairs + 6 * domains)
 
 
 def cued(count, domains):
