@@ -27,7 +27,9 @@ CASES = {
 def run_case(name, folder):
     resources, seconds, overrides = CASES[name]
     os.environ |= {"SLEEP_SECONDS": str(seconds), "PYTHONPATH": os.pathsep.join(sys.path)}
-    sweep = load_programme("sda", ["data={name: demo, reviews: 40}", "vectors=random-10", *overrides])
+    sweep = load_programme(
+        "sda", ["data={name: demo, reviews: 40}", "vectors=random-10", *overrides]
+    )
     extra = resources | {
         "runtime_env": {"worker_process_setup_hook": "benchmarks.sleeping.install"}
     }

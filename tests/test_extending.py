@@ -47,6 +47,10 @@ def test_a_plug_ins_model_is_exported_and_runs_only_when_trusted():
     )
     assert min(row["accuracy"] for row in results("runs/s")) > 55
     dgsweep("export", "runs/s", "--to", "model", "--method", "decoupling")
+    assert to_train() == 2
+    Path("my_method.py").write_text(METHOD.replace("square()", "abs()"))
+    again = ("export", "runs/s", "--to", "other", "--method", "decoupling")
+    assert "has changed since" in dgsweep(*again, status=2).output
     for name in ("my_method.py", "my_network.py"):
         Path(name).unlink()
     Path("a.csv").write_text("text\na superb kettle\n")

@@ -7,9 +7,10 @@ import yaml
 
 from dgsweep.launch.cargo import Cargo, pinned_packages
 from dgsweep.sweeps.parts import load_programme
-from dgsweep.sweeps.sweep import load_sweep
 from tests.helpers import sweep_file
 from tests.launch.pretend import KEYS
+from tests.own_data import rows, save
+from tests.test_extending import METHOD as PLUG_IN
 
 
 def write(*paths):
@@ -32,7 +33,7 @@ def test_the_head_finds_the_files_that_the_sweep_names():
     models = [{"name": "encoder", "model": name} for name in ("a model", "org/on-the-hub")]
     file = sweep_file(Path("mine"), architectures=["cnn", *models])
     here = load_programme(str(file), ["vectors=mine/v [1].txt", "train.epochs=7"])
-    there = load_programme(str(sent(here)))
+    [there], [here] = load_programme(str(sent(here))).sweeps, here.sweeps
 
     assert Path(there.vectors).read_text() == "v [1].txt"
     assert there.train["epochs"] == (7,)
@@ -43,15 +44,17 @@ def test_the_head_finds_the_files_that_the_sweep_names():
     assert hub == ("org/on-the-hub",)
 
 
-def test_data_goes_to_the_head_and_plug_ins_to_every_machine():
-    write("mine/shops/a.txt", "mine/shops/b.txt", "mine/shops/private.csv", "mine/method.py")
-    sweep = load_programme(str(sweep_file(Path("mine"))))
-    sweep.document.values |= {"data": {"path": "shops/*.txt"}, "plugins": ["method.py"]}
-    file = sent(sweep)
+def test_data_and_plug_ins_go_to_the_head():
+    write("mine/shops/private.csv")
+    for name in "ab":
+        save(Path(f"mine/shops/{name}.txt"), [row[2:] for row in rows([name])], delimiter="\t")
+    Path("mine/method.py").write_text(PLUG_IN)
+    Path("mine/sweep.yaml").write_text("data: {path: shops/*.txt}\nplugins: [method.py]")
+    file = sent(load_programme("mine/sweep.yaml"))
     values = yaml.safe_load(file.read_text())
 
     assert sorted(p.name for p in file.parent.glob(values["data"]["path"])) == ["a.txt", "b.txt"]
-    assert (file.parent / values["plugins"][0]).read_text() == "method.py"
+    assert (file.parent / values["plugins"][0]).read_text() == PLUG_IN
     assert not [*Path("head").rglob("private.csv"), *Path("head/shared").rglob("a.txt")]
 
 

@@ -17,6 +17,7 @@ import dgsweep as api
 from dgsweep.serving import export
 from tests.helpers import dgsweep
 from tests.own_data import HEADER, own_sweep, rows, save
+from tests.trainers.adaptation.jobs import SMALL
 
 NEW_TEXTS = ["this is superb and lovely", "awful unheard-of thing", "okay [SEP] plain " * 40]
 METHODS = ["tfidf", "erm", "ewc", "hat", "moe", "moe-a", "causal", "single"]
@@ -32,7 +33,7 @@ def store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
     unlabelled = [["0", "new", f"the new{n} was great", ""] for n in range(20)]
     save(folder / "reviews.csv", [HEADER, *rows(), *unlabelled])
-    return swept(folder, methods=METHODS)
+    return swept(folder, methods=METHODS + [{"name": n} | own for n, own in SMALL.items()])
 
 
 @pytest.fixture(scope="module")
@@ -55,13 +56,13 @@ def assert_as_trained(folder, trained):
     np.testing.assert_allclose(api.load(folder).probabilities(texts), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*METHODS, *SMALL])
 def test_the_exported_model_predicts_as_the_trained_one(method, store, trained, tmp_path):
     api.export(store, tmp_path / "m", method=method, target="new")
     assert_as_trained(shutil.move(tmp_path / "m", tmp_path / "moved"), trained[0])
     # All but the validation rows, of every labelled domain.
-    assert trained[0].training_rows == (51 if method == "single" else 153)
-    assert trained[0].last.target == ("new" if method == "moe-a" else None)
+    assert trained[0].training_rows == (51 if trained[0].method.course == "each" else 153)
+    assert trained[0].last.target == ("new" if trained[0].method.access != "none" else None)
 
 
 @pytest.mark.parametrize("kind", ["bert", "roberta", "distilbert", "electra", "t5"])
@@ -140,20 +141,27 @@ def test_predict_keeps_types_and_reads_plain_lines(model, tmp_path):
     lines = dgsweep("predict", model, tmp_path / "a.jsonl").stdout.splitlines()
     assert list(map(json.loads, lines)) == found.to_pylist()
 
-    texts = ["great, really superb", "awful", "poor, broken, awful", "okay, plain"]
-    (tmp_path / "a.txt").write_text("\n".join(texts))
-    found = list(csv.reader(io.StringIO(dgsweep("predict", model, tmp_path / "a.txt").stdout)))
-    assert [row[0] for row in found[1:]] == texts
+    for name, texts in {
+        "a.txt": ["great, really superb", "Feedback", "poor, broken, awful", "@bob okay"],
+        "b.txt": ["Great, I love it", "Awful, it broke", "Okay, plain"],
+        "c.csv": ["1,great thing", "2,awful thing", "3,plain thing"],
+    }.items():
+        (tmp_path / name).write_text("\n".join(texts))
+        printed = dgsweep("predict", model, tmp_path / name, "--verbatim").stdout
+        assert [",".join(row[:-4]) for row in csv.reader(io.StringIO(printed))][1:] == texts
+    assert api.load(model).predict([None, " ", float("nan"), "awful"]) == [None] * 3 + ["bad"]
 
 
 def test_predict_refuses_bad_input_and_loses_no_file(model, tmp_path):
-    path, kept = save(tmp_path / "a.csv"), save(tmp_path / "kept.csv", [["mine"]])
+    path, kept = save(tmp_path / "a.csv"), save(tmp_path / "kept.csv", [["probability_a"]])
+    mine = save(tmp_path / "mine.csv")
+    assert "would overwrite" in dgsweep("predict", model, path, "--to", mine, status=2).output
     assert "would overwrite" in dgsweep("predict", model, path, "--to", path, status=2).output
     assert "not an exported model" in dgsweep("predict", tmp_path, path, status=2).output
     assert "The columns are" in dgsweep("predict", model, path, "--text", "x", status=2).output
     path.write_text(path.read_text() + "1,2,3,4,5\n")
     assert "5 cells" in dgsweep("predict", model, path, "--to", kept, status=2).output
-    assert kept.read_text() == "mine\n"
+    assert kept.read_text() == "probability_a\n"
     damaged = shutil.copytree(model, tmp_path / "damaged")
     (damaged / "dgsweep.safetensors").write_bytes(b"cut")
     assert "is damaged" in dgsweep("predict", damaged, path, status=2).output

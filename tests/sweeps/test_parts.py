@@ -15,7 +15,11 @@ from tests.helpers import TINY, dgsweep, results, run, sweep_file
 def whole(tmp_path):
     sweep_file(tmp_path, "first.yaml")
     second = TINY | {"name": "second", "methods": ["init", "single", "tfidf"]}
-    third = TINY | {"name": "third", "methods": ["combined"], "data": {"name": "demo", "reviews": 40}}
+    third = TINY | {
+        "name": "third",
+        "methods": ["combined"],
+        "data": {"name": "demo", "reviews": 40},
+    }
     (tmp_path / "whole.yaml").write_text(yaml.safe_dump({"parts": ["first.yaml", second, third]}))
     return tmp_path / "whole.yaml"
 
@@ -33,7 +37,12 @@ def test_parts_share_stages_and_those_on_the_same_rows_are_compared(whole, tmp_p
     assert [arm.label for arm in merged.evidence.arms] == ["init", "ewc", "single", "tfidf"]
     assert (merged.title, apart.title) == ("first + second", "third")
     page = dgsweep("report", out, "--format", "html").stdout
-    for text in ("first + second: Scores", "third: Scores", "single (picked on sources)", 'id="part2-methods"'):
+    for text in (
+        "first + second: Scores",
+        "third: Scores",
+        "single (picked on sources)",
+        'id="part2-methods"',
+    ):
         assert text in page
     assert "--part" in dgsweep("export", out, "--to", tmp_path / "m", status=2).output
     dgsweep("export", out, "--to", tmp_path / "m", "--part", "third")
@@ -72,7 +81,9 @@ def test_causal_llm_uses_the_full_suite_when_it_is_at_hand(tmp_path, monkeypatch
     (tmp_path / "unprocessed.tar.gz").touch()
     monkeypatch.setenv("DGSWEEP_DATA_MIRROR", str(tmp_path))
     monkeypatch.setenv("DGSWEEP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("dgsweep.datasets.suites.read_release", lambda _: [Review(n, "a", "") for n in names])
+    monkeypatch.setattr(
+        "dgsweep.datasets.suites.read_release", lambda _: [Review(n, "a", "") for n in names]
+    )
     [sweep] = load_programme("causal-llm").sweeps
     assert {t: len(s) for t, s in sweep.targets.items()} == {"books": 3, names[4]: 4, names[5]: 4}
 
@@ -83,6 +94,11 @@ def test_a_launch_sends_the_same_parts(whole, tmp_path, monkeypatch):
     Cargo(load_programme(whole, ["third.seeds=4"])).pack(packed)
     [sent] = packed.rglob("whole.yaml")
     assert [len(sweep.seeds) for sweep in load_programme(sent).sweeps] == [1, 1, 4]
-    assert not any(b"only-for" in path.read_bytes() for path in packed.glob("*/*") if path.is_file())
-    asking = {"data": "demo", "methods": [{"name": "llm", "url": "http://127.0.0.1:1", "model": "m"}]}
+    assert not any(
+        b"only-for" in path.read_bytes() for path in packed.glob("*/*") if path.is_file()
+    )
+    asking = {
+        "data": "demo",
+        "methods": [{"name": "llm", "url": "http://127.0.0.1:1", "model": "m"}],
+    }
     assert "OPENAI_API_KEY" in Cargo(load_programme(asking)).describe()

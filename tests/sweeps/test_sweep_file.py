@@ -8,6 +8,7 @@ from dgsweep.errors import InputError
 from dgsweep.store.store import Store
 from dgsweep.sweeps.document import preset_names
 from dgsweep.sweeps.limits import pairings
+from dgsweep.sweeps.parts import load_programme
 from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.sweep import load_sweep
 from tests.helpers import dgsweep
@@ -109,7 +110,8 @@ def test_paths_start_from_the_file_or_for_overrides_from_here(tmp_path, monkeypa
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_every_preset_is_sound(preset):
-    assert all(pair.candidates() for pair in pairings(load_sweep(preset)))
+    sweeps = load_programme(preset).sweeps
+    assert all(pair.candidates() for sweep in sweeps for pair in pairings(sweep))
 
 
 _KEYS = "data targets sources orderings architectures methods seeds vectors train split search"
@@ -131,4 +133,4 @@ _VALUES = st.recursive(
 def test_any_value_is_accepted_or_refused_without_a_crash(key, value):
     with contextlib.suppress(InputError):
         sweep = load_sweep("demo", [f"{key}={value}"])
-        assert all(0 < len(pair.candidates()) <= pair.count() for pair in pairings(sweep))
+        assert all(0 < len(pair.candidates()) <= pair.count for pair in pairings(sweep))

@@ -102,7 +102,9 @@ def test_trouble_is_retried_and_nonsense_is_counted_wrong_and_reported(tmp_path,
     assert len(endpoint.prompts) == len(TOYS) + len(trouble)
     assert (endpoint.keys, endpoint.busiest <= 3) == ({f"Bearer {KEY}"}, True)
     nonsense = sum("toy1" in row[2] for row in TOYS)
-    llm, tfidf = (next(r for r in results(tmp_path / "out") if r["method"] == m) for m in ("llm", "tfidf"))
+    llm, tfidf = (
+        next(r for r in results(tmp_path / "out") if r["method"] == m) for m in ("llm", "tfidf")
+    )
     assert llm["accuracy"] == pytest.approx(100 * (1 - nonsense / len(TOYS)), abs=1e-3)
     assert llm["test_rows"] == tfidf["test_rows"] == len(TOYS)
     assert f"{nonsense} were unreadable" in output and "Classify each text as" in output
@@ -134,7 +136,9 @@ def test_searched_settings_are_chosen_on_the_sources(tmp_path, endpoint):
     planned = command("plan", tmp_path, endpoint, shots=[0, 1])
     command("run", tmp_path, endpoint, shots=[0, 1])
     assert planned == len(endpoint.prompts) > 2 * len(TOYS)
-    assert {r["source_accuracy"] for r in results(tmp_path / "out") if r["method"] == "llm"} == {100}
+    assert {r["source_accuracy"] for r in results(tmp_path / "out") if r["method"] == "llm"} == {
+        100
+    }
 
 
 def test_too_many_requests_and_a_key_in_the_url_are_refused(tmp_path, endpoint):
@@ -173,11 +177,16 @@ def writers(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", ["t5", "gpt2"])
 def test_batched_likelihoods_are_the_models_own_losses(kind, writers):
-    labels, prompts = ["good", "xyz", "ab"], {"a": "the bad thing", "b": "z", "c": "a b c d e f g h"}
+    labels, prompts = (
+        ["good", "xyz", "ab"],
+        {"a": "the bad thing", "b": "z", "c": "a b c d e f g h"},
+    )
     runtime = Runtime.choose(torch.device("cpu"), "float32")
     [found] = LabelScorer(LLM(model=writers[kind]), labels, runtime).answers(prompts)
     tokenizer = transformers.AutoTokenizer.from_pretrained(writers[kind])
-    loader = transformers.AutoModelForSeq2SeqLM if kind == "t5" else transformers.AutoModelForCausalLM
+    loader = (
+        transformers.AutoModelForSeq2SeqLM if kind == "t5" else transformers.AutoModelForCausalLM
+    )
     model = loader.from_pretrained(writers[kind])
 
     def likelihood(prompt, label):
@@ -194,8 +203,13 @@ def test_batched_likelihoods_are_the_models_own_losses(kind, writers):
 def test_a_local_model_runs_in_a_sweep_and_an_encoder_is_refused(tmp_path, writers, tiny_model):
     def run(model, status):
         sweep = own_sweep(tmp_path, methods=[{"name": "llm", "model": model}])
-        return dgsweep("run", sweep, "--out", tmp_path / "out", "--in-process", status=status).output
+        return dgsweep(
+            "run", sweep, "--out", tmp_path / "out", "--in-process", status=status
+        ).output
 
     assert "0 were unreadable" in run(writers["t5"], 0)
     assert "needs a model that writes text" in run(tiny_model(), 2)
-    assert "no model to export" in dgsweep("export", tmp_path / "out", "--to", tmp_path / "m", status=2).output
+    assert (
+        "no model to export"
+        in dgsweep("export", tmp_path / "out", "--to", tmp_path / "m", status=2).output
+    )

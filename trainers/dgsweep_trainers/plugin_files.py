@@ -32,7 +32,7 @@ def unpickled(plugin: Plugin, class_name: str, values: dict[str, Any]) -> Any:
 
 @cache
 def _executed(plugin: Plugin) -> ModuleType:
-    module = ModuleType(f"dgsweep_plugin_{plugin.identity}")
+    module = ModuleType(f"dgsweep_plugin_{plugin.identity}_{plugin.file_name.encode().hex()}")
     vars(module)["__plugin__"] = plugin
     sys.modules[module.__name__] = module
     # So that a traceback on any machine can quote the file's lines.

@@ -44,6 +44,8 @@ class Basis:
     def describe(self) -> str:
         names = " and ".join(split.name.lower() for split in self.splits)
         rows = "the whole target" if self.splits == WHOLE else f"the target's {names} rows"
+        if self._scorer.has_groups:
+            rows += ", less the groups that its sources use"
         metric = "Accuracy" if self.metric == "accuracy" else "Macro-F1"
         return f"{metric} on {rows}. Selection: {RULE_NAMES[self.evidence.rule]}."
 

@@ -49,8 +49,8 @@ class Scorer:
             rows[name].to_numpy() for name in ("domain", "label", "split", "text_id")
         )
         # Rows with one number are not independent draws: copies, or the members of a group.
-        self._has_groups = "group_id" in rows.column_names
-        self.clusters = rows["group_id"].to_numpy() if self._has_groups else self.text_ids
+        self.has_groups = "group_id" in rows.column_names
+        self.clusters = rows["group_id"].to_numpy() if self.has_groups else self.text_ids
         self._numbers = {name: number for number, name in enumerate(domains)}
         self.classes = classes
         self.rows = lru_cache(maxsize=4096)(self._rows)
@@ -92,7 +92,7 @@ class Scorer:
         shared = self.text_ids[np.isin(self.domains, others) & np.isin(self.splits, WHOLE)]
         own = np.flatnonzero((self.domains == self._numbers[domain]) & np.isin(self.splits, splits))
         own = own[~np.isin(self.text_ids[own], shared)]
-        if self._has_groups and domain not in sources:
+        if self.has_groups and domain not in sources:
             # The sources train on these groups, or choose by them, as the oracle does.
             last_used = Split.TRAIN if splits == VALIDATION else Split.VALIDATION
             used = np.isin(self.domains, others) & (self.splits <= last_used)

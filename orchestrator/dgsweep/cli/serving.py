@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,20 +42,22 @@ def export(out: str, to: Path, part: str | None, **choices: Any) -> None:
 @click.option("--encoding", help="FILE's, such as cp1252.")
 @click.option("--delimiter", help="FILE's, such as ; or tab.")
 @click.option("--sheet", help="The sheet of a workbook.")
+@click.option("--verbatim", is_flag=True, help="Put no apostrophe before CSV cells like =1 or @a.")
 @click.option("--trust-code", is_flag=True, help="Run the Python code that the model comes with.")
 def predict(
     folder: str,
     file: Path,
     to: Path | None,
     columns: tuple[str, ...],
+    verbatim: bool,
     trust_code: bool,
     **form: Any,
 ) -> None:
     """Add a predicted class and its probabilities to each row of FILE."""
     if not file.is_file():
         raise InputError(f"{file} is read more than once, so it must be a file and not a pipe")
-    if to and to.exists() and to.samefile(file):
-        raise InputError(f"--to would overwrite {file}; name another file")
+    if to and to.exists() and (to.samefile(file) or not _is_replaceable(to)):
+        raise InputError(f"--to would overwrite {to}; remove it, or name another file")
 
     from dgsweep.datasets.own.sheets import Form
     from dgsweep.execution.machines import allotted_cpus
@@ -69,10 +72,19 @@ def predict(
         raise InputError(f"--to {to}: the name must end in one of {', '.join(WRITERS)}")
     tune_process(allotted_cpus())
     found = labelled(Classifier(folder, trust_code), file, Form(**form), columns)
-    remarks = [f"text from {', '.join(map(repr, found.text_columns))}", *found.sheet.remarks]
-    click.echo(f"{file}: {'; '.join(remarks)}.", err=True)
+    click.echo(f"The text is in {', '.join(map(repr, found.text_columns))}.", err=True)
     suffix = to.suffix.lower() if to else ".jsonl" if found.sheet.is_json else ".csv"
     with writing_whole(to) if to else nullcontext(sys.stdout.buffer) as output:
-        WRITERS[suffix](found, output)
+        WRITERS[suffix](replace(found, verbatim=verbatim), output)
+    for remark in found.sheet.all_remarks():
+        click.echo(f"{file}: {remark}.", err=True)
     for reason, lines in found.sheet.skipped.items():
         click.echo(f"Left out: {counted(len(lines), 'row')}, {reason}.", err=True)
+
+
+def _is_replaceable(path: Path) -> bool:
+    """Whether it is empty or holds earlier predictions, whose columns are named at one end."""
+    with path.open("rb") as file:
+        start = file.read(2**20)
+        file.seek(max(0, path.stat().st_size - 2**20))
+        return not start or b"probability_" in start + file.read()

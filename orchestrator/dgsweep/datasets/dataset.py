@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dgsweep.datasets.corpus import NO_LABEL, Corpus
+from dgsweep.datasets.own.columns import setting_option
 from dgsweep.datasets.splits import Shares, Split, related_ids, split_domain
 from dgsweep.errors import InputError
 from dgsweep.hashing import digest
+
+_SHORTEST_LINK = 30
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ def build_dataset(corpus: Corpus, shares: Shares) -> Dataset:
             own = (domain == number) & labelled
             split[own] = split_domain(ids[own], label[own], shares)
     else:
-        groups = columns["group_id"] = related_ids(ids, corpus.group)
+        groups = columns["group_id"] = related_ids(_linking_ids(corpus), corpus.group)
         # Not by label: a group that spans domains would tie the sources' split to the target's.
         split[labelled] = split_domain(groups[labelled], domain[labelled], shares)
         in_domain = groups ^ domain
@@ -78,13 +82,24 @@ def build_dataset(corpus: Corpus, shares: Shares) -> Dataset:
     return Dataset(corpus, kept, pa.table(columns), fingerprint)
 
 
+def _linking_ids(corpus: Corpus) -> np.ndarray:
+    """Many people write "Great!", so a text as short as that does not join their groups."""
+    assert corpus.group is not None
+    is_short = pc.binary_length(corpus.texts).to_numpy() < _SHORTEST_LINK
+    return corpus.text_id + is_short * (corpus.group + 1)
+
+
 def _check_sizes(corpus: Corpus, split: np.ndarray) -> None:
     cells = np.bincount(corpus.domain * len(Split) + split, None, len(corpus.domains) * len(Split))
     for name, counts in zip(corpus.domains, cells.reshape(-1, len(Split)), strict=True):
         labelled = counts.sum() - counts[Split.UNLABELLED]
         if labelled and not (counts[Split.TRAIN] and counts[Split.VALIDATION]):
-            kind = "different texts" if corpus.group is None else "groups"
-            remedy = f", leave it out with --set data.exclude={name}" * bool(corpus.columns)
+            kind = (
+                "different texts"
+                if corpus.group is None
+                else "groups (those that share a text are one)"
+            )
+            remedy = f", leave it out with {setting_option('exclude', name)}" * bool(corpus.columns)
             raise InputError(
                 f"the domain {name!r} has {labelled:,} labelled rows, with too few {kind} to split"
                 f" into training and validation; add rows{remedy} or change `split`"

@@ -84,7 +84,10 @@ class Cargo:
             values["vectors"] = take(sweep.vectors, JOB)
         if sweep.plugins:
             values["plugins"] = [take(path, JOB) for path in sweep.plugins]
-        listed: dict[str, list[Any]] = {"architectures": sweep.architectures, "methods": sweep.methods}
+        listed: dict[str, list[Any]] = {
+            "architectures": sweep.architectures,
+            "methods": sweep.methods,
+        }
         for key, entries in listed.items():
             if any(_is_folder(model) for entry in entries for model in _models(entry)):
                 items = values[key] if isinstance(values[key], list) else [values[key]]

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from dgsweep.analysis.table import Entry, Table
 
 
-def csv_text(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
+def csv_text(rows: Iterable[Iterable[object]], delimiter: str = ",", verbatim: bool = False) -> str:
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(
-        map(_inert, row) for row in rows
+        row if verbatim else map(_inert, row) for row in rows
     )
     return text.getvalue()
 

@@ -8,6 +8,7 @@ from dgsweep.analysis.table import Table
 from dgsweep.reports.markdown import escaped, markdown_table
 from dgsweep.serving.choice import Choice
 from dgsweep.serving.training import Trained
+from dgsweep_trainers.settings import OWN
 
 
 def model_card(choice: Choice, trained: Trained, is_stock: bool, check: str) -> str:
@@ -24,6 +25,10 @@ def model_card(choice: Choice, trained: Trained, is_stock: bool, check: str) -> 
         "Training": f"{json.dumps(last.recipe.train.model_dump())}, seed {last.seed}",
         "Check": check,
     }
+    if last.recipe.architecture.name == OWN:
+        facts["Network"] = f"the method's own. {setup}"
+    if not trained.method.takes_steps:
+        facts["Training"] = f"class_weights {str(last.recipe.train.class_weights).lower()}"
     if target := next((stage.target for stage in last.chain() if stage.target), None):
         facts["Adapted to"] = f"the text of {target}"
     front = ["---", "pipeline_tag: text-classification"]

@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pydantic
 import safetensors.torch
 
@@ -42,19 +43,25 @@ class Classifier:
             raise InputError(f"the model in {folder} is damaged ({reason})") from error
 
     def probabilities(self, texts: Iterable[str]) -> np.ndarray:
-        """As [texts, labels]."""
-        return self.of_cleaned(
-            joined_text([text_array([texts] if isinstance(texts, str) else list(texts))])
-        )
+        """As [texts, labels]. An empty or missing text has none: its row is not a number."""
+        if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+            raise InputError("expected a list of texts, such as one column of a table")
+        cleaned = joined_text([text_array([texts] if isinstance(texts, str) else list(texts))])
+        return self.of_cleaned(cleaned)
 
-    def predict(self, texts: Iterable[str]) -> list[str]:
-        return [self.labels[number] for number in self.probabilities(texts).argmax(axis=1)]
+    def predict(self, texts: Iterable[str]) -> list[str | None]:
+        return self.likeliest(self.probabilities(texts))
+
+    def likeliest(self, found: np.ndarray) -> list[str | None]:
+        pairs = zip(found.argmax(axis=1).tolist(), np.isnan(found[:, 0]).tolist(), strict=True)
+        return [None if is_blank else self.labels[best] for best, is_blank in pairs]
 
     def of_cleaned(self, texts: pa.Array) -> np.ndarray:
-        if not len(texts):
-            return np.zeros((0, len(self.labels)))
-        tokens = texts_of(self._tokenise(texts)).truncated(self._max_tokens)
-        return probabilities(self._model, tokens)
+        found = np.full((len(texts), len(self.labels)), np.nan)
+        if (has_text := pc.binary_length(texts).to_numpy() > 0).any():
+            tokens = texts_of(self._tokenise(texts.filter(has_text)))
+            found[has_text] = probabilities(self._model, tokens.truncated(self._max_tokens))
+        return found
 
     def _load(self, trust_code: bool) -> None:
         values = json.loads((self._folder / ABOUT).read_bytes())

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dgsweep.datasets.own.cells import text_array
 from dgsweep.datasets.own.columns import (
@@ -35,6 +33,8 @@ class Labelled:
     # The columns after the sheet's own: the class, then the probability of each.
     added: list[str]
     batches: Iterator[Batch]
+    # Whether CSV cells that a spreadsheet would run are written as they are.
+    verbatim: bool = False
 
 
 def labelled(model: Classifier, path: Path, form: Form, asked: Sequence[str]) -> Labelled:
@@ -63,7 +63,8 @@ def _text_places(model: Classifier, sheet: Sheet, rows: Batch, asked: Sequence[s
         return [0]
     columns = (pa.chunked_array([text_array(cells)]) for cells in zip(*rows, strict=True))
     found = candidates("text", dict(zip(keys, map(Profile.of, columns), strict=True)))
-    if len(found) != 1:
+    # A model of a title and a body must not quietly get one of them.
+    if len(found) != 1 or (len(trained) > 1 and set(trained) & set(keys)):
         raise InputError(
             f"{sheet.origin}: say which column holds the text, with --text. The columns are"
             f" {', '.join(map(repr, sheet.columns))}"
@@ -74,13 +75,7 @@ def _text_places(model: Classifier, sheet: Sheet, rows: Batch, asked: Sequence[s
 def _label(model: Classifier, rows: Batch, places: list[int]) -> Batch:
     """A row without text keeps its place, and gets no prediction."""
     texts = joined_text([text_array([row[at] for row in rows]) for at in places])
-    has_text = pc.binary_length(texts).to_numpy() > 0
-    found = model.of_cleaned(texts.filter(has_text)).astype(float)
-    answers = zip(found.argmax(axis=1).tolist(), np.round(found, 6).tolist(), strict=True)
-    for row, is_read in zip(rows, has_text.tolist(), strict=True):
-        if is_read:
-            best, each = next(answers)
-            row += [model.labels[best], *each]
-        else:
-            row += [None] * (1 + len(model.labels))
+    found = model.of_cleaned(texts)
+    for row, label, each in zip(rows, model.likeliest(found), found.round(6).tolist(), strict=True):
+        row += [label, *(each if label else [None] * len(each))]
     return rows

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +11,14 @@ from rich.console import Console
 from dgsweep.analysis.winners import components_of
 from dgsweep.datasets.inputs import ROWS, Inputs
 from dgsweep.datasets.splits import Split
-from dgsweep.errors import DgsweepError, choose
+from dgsweep.errors import DgsweepError, InputError, choose
 from dgsweep.execution.jobs import failure_cause, job_of
 from dgsweep.execution.machines import allotted_cpus
 from dgsweep.execution.progress import Progress
 from dgsweep.serving.choice import Choice
+from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.limits import pairings
+from dgsweep.sweeps.manifest import plugin_mark
 from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.stages import Stage, StageTree, steps_of
@@ -41,7 +44,16 @@ class Trained:
 def sweep_of(choice: Choice, overrides: list[str]) -> Sweep:
     manifest = choice.basis.evidence.manifest
     values = manifest.sweep | components_of(manifest, choice.trial) | {"metric": manifest.metric}
-    return load_sweep(values | {"orderings": {"sample": 1}}, overrides)
+    sweep = load_sweep(values | {"orderings": {"sample": 1}}, overrides)
+    swept = (manifest.setups[choice.trial.architecture], manifest.methods[choice.trial.label])
+    entries: list[Entry[Any]] = [sweep.architectures[0], sweep.methods[0]]
+    for facts, entry in zip(swept, entries, strict=True):
+        if "plugin" in facts and facts["plugin"] != plugin_mark(entry).get("plugin"):
+            raise InputError(
+                f"the plug-in of {entry.label} has changed since the sweep scored it; run the"
+                " sweep again"
+            )
+    return sweep
 
 
 def train_on_all(

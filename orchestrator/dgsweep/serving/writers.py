@@ -14,9 +14,9 @@ from dgsweep.serving.labelling import Labelled
 
 
 def _delimited(found: Labelled, file: IO[bytes], delimiter: str) -> None:
-    file.write(_bytes(csv_text([found.sheet.columns + found.added], delimiter)))
+    file.write(_bytes(csv_text([found.sheet.columns + found.added], delimiter, found.verbatim)))
     for batch in found.batches:
-        file.write(_bytes(csv_text(batch, delimiter)))
+        file.write(_bytes(csv_text(batch, delimiter, found.verbatim)))
 
 
 def _json_lines(found: Labelled, file: IO[bytes]) -> None:

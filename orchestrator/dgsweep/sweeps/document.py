@@ -54,8 +54,8 @@ class Document:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: expected KEY=VALUE, such as train.epochs=3")
-        value, _ = _parse(text, f"--set {key}")
         *parents, last = (part.strip().lower() for part in key.split("."))
+        value, _ = _parse(text, f"--set {key}", (*parents, last))
         if parents and isinstance(defaults.get(parents[0]), list):
             self.values.setdefault(parents[0], copy.deepcopy(defaults[parents[0]]))
         self._assign(self.values, (), [*parents, last], value, key)
@@ -159,7 +159,14 @@ def _entry_name(item: Any) -> str:
     return str(item.get("label", item.get("name")) if isinstance(item, dict) else item).lower()
 
 
-def _parse(text: str, origin: str) -> tuple[Any, dict[Place, int]]:
+def _holds_names(place: Place) -> bool:
+    """A domain called 3.10 is not the number 3.1."""
+    if place[:1] == ("data",):
+        return place[1:2] in (("exclude",), ("labels",), ("unlabelled",))
+    return place[:1] in (("targets",), ("sources",), ("orderings",)) and "sample" not in place
+
+
+def _parse(text: str, origin: str, start: Place = ()) -> tuple[Any, dict[Place, int]]:
     """Values with lower-case keys, and the line of each."""
     lines: dict[Place, int] = {}
 
@@ -170,6 +177,8 @@ def _parse(text: str, origin: str) -> tuple[Any, dict[Place, int]]:
         if isinstance(node, yaml.SequenceNode):
             return [build(item, (*place, index)) for index, item in enumerate(node.value)]
         if not isinstance(node, yaml.MappingNode):
+            if node.tag.endswith((":int", ":float")) and _holds_names((*start, *place)):
+                return node.value
             if node.tag.endswith(":int") and node.value.isdecimal():
                 # YAML 1.1 would read 010 as eight.
                 return int(node.value)

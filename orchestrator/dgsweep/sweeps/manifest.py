@@ -9,6 +9,7 @@ from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import shown_name
 from dgsweep_trainers.architectures.settings import Encoder
+from dgsweep_trainers.plugin_files import plugin_of
 from dgsweep_trainers.settings import OWN, ArchitectureSettings, MethodSettings
 
 
@@ -39,11 +40,16 @@ def empty_manifest(sweep: Sweep, inputs: Inputs) -> Manifest:
     )
 
 
+def plugin_mark(entry: Entry[Any]) -> dict[str, str]:
+    plugin = plugin_of(entry.kind)
+    return {"plugin": plugin.identity} if plugin else {}
+
+
 def _setups(sweep: Sweep) -> dict[str, dict[str, str]]:
     entries = [pair.architecture for pair in pairings(sweep)]
     # Methods with their own networks share a label, which names the vectors if any reads them.
     entries.sort(key=lambda entry: entry.label == OWN and 1 + (entry.kind.reads == "vectors"))
-    return {entry.label: _setup(entry, sweep.vectors) for entry in entries}
+    return {entry.label: _setup(entry, sweep.vectors) | plugin_mark(entry) for entry in entries}
 
 
 def _setup(entry: Entry[ArchitectureSettings], vectors: str) -> dict[str, str]:
@@ -61,4 +67,8 @@ def _method(entry: Entry[MethodSettings]) -> dict[str, Any]:
     fixed = entry.kind().model_dump()
     for name, values in entry.settings.items():
         fixed[name] = values[0] if isinstance(values, tuple) and len(values) == 1 else None
-    return {"course": entry.kind.course, "baselines": entry.kind.baselines, "fixed": fixed}
+    return {
+        "course": entry.kind.course,
+        "baselines": entry.kind.baselines,
+        "fixed": fixed,
+    } | plugin_mark(entry)

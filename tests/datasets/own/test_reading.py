@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from dgsweep.datasets.own.delimited import delimited_rows
 from dgsweep.errors import InputError
+from dgsweep.sweeps.sweep import load_sweep
 from tests.helpers import dgsweep
 from tests.own_data import AWKWARD, HEADER, dataset_of, delimited, rows, save
 
@@ -43,6 +44,12 @@ VARIANTS = {
     "spare-columns.csv": delimited([[*row, "", ""] for row in TABLE]).encode(),
     "row-numbers.csv": delimited([["", *HEADER[1:]], *rows()]).encode(),
     "joined.csv": delimited([*TABLE[:50], HEADER, *TABLE[50:]]).encode(),
+    "joined-with-marks.csv": (
+        delimited(TABLE[:50]) + "\ufeff" + delimited([HEADER, *TABLE[50:]])
+    ).encode("utf-8-sig"),
+    "padded.csv": "".join(
+        ", ".join('"' + c.replace('"', '""') + '"' for c in row) + "\n" for row in TABLE
+    ).encode(),
     "a.csv.gz": gzip.compress(CLEAN.encode()),
     "a.csv.bz2": bz2.compress(CLEAN.encode()),
     "a.csv.xz": lzma.compress(CLEAN.encode()),
@@ -89,6 +96,9 @@ def test_other_formats_and_layouts_are_the_same_data(clean, tmp_path):
         save(tmp_path / "bare" / f"{name.title()}.txt", table[1:], delimiter="\t")
         save(tmp_path / "shards" / name / "train-0-of-2.csv", table[:30])
         save(tmp_path / "shards" / name / "train-1-of-2.csv", table[:1] + table[30:])
+        save(tmp_path / "splits" / f"{name}_train.csv", table[:1] + table[30:])
+        save(tmp_path / "splits" / f"{name}_test.csv", table[:30])
+    save(tmp_path / "splits" / "runs" / "a" / "dgsweep-store.json")
     (tmp_path / "bare" / "readme.txt").write_text("Not data.")
     pq.write_table(pa.Table.from_pylist(OBJECTS), tmp_path / "a.parquet")
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
@@ -100,10 +110,12 @@ def test_other_formats_and_layouts_are_the_same_data(clean, tmp_path):
         dataset_of(workbook(tmp_path / "b.xlsx", **by_domain), sheet="all"),
         dataset_of(tmp_path / "shops [1]"),
         dataset_of(tmp_path / "shards"),
+        dataset_of(tmp_path / "splits"),
         dataset_of(tmp_path / "bare" / "*.txt", header=False, text=0, label=1),
         dataset_of(tmp_path / "bare"),
     ]
     assert [each.fingerprint for each in found] == [clean.fingerprint] * len(found)
+    assert "Not read: readme.txt." in found[-1].corpus.remarks
 
 
 def test_a_hub_data_set_is_read_from_its_cache_with_its_label_names(clean, tmp_path, monkeypatch):
@@ -135,13 +147,35 @@ def test_stray_quotes_and_unicode_separators_join_and_split_no_rows(tmp_path):
     assert found.column("label").tolist() == [0, 1] * 30
 
 
+@pytest.mark.parametrize(
+    ("text", "count", "doubts"),
+    [
+        ('a\t0\n"b\t1\nno label\t\nnew\t7\nc 12"\t1\n', 5, []),
+        ('id,text\n1,"great\n2,awful\n3,okay 12"\n4,plain\n', 5, []),
+        ('id,text\n1,"good\nvery, very"\n2,plain\n', 3, []),
+        ('text\n"one\ntwo\nthree 12"\nfour\n', 3, [2]),
+        ('x,y\na,"b\nc,d"\ne,f\n', 3, [2]),
+    ],
+)
+def test_lines_between_two_quotes_are_rows_or_one_text_or_reported(text, count, doubts):
+    found, delimiter = [], "\t" if "\t" in text else ","
+    assert len(list(delimited_rows(io.StringIO(text), delimiter, found))) == count
+    assert found == doubts
+
+
+def test_a_domain_that_looks_like_a_number_keeps_its_spelling(tmp_path):
+    save(tmp_path / "a.csv", [HEADER, *rows(["3.1", "3.10", "01"])])
+    (tmp_path / "s.yaml").write_text("data: {path: a.csv, exclude: [3.10]}")
+    assert load_sweep(tmp_path / "s.yaml", ["targets=[01]"]).targets == {"01": ("3.1",)}
+
+
 @given(
     st.lists(st.lists(st.text('a ,"\n\r\t\u2028', max_size=6), min_size=2, max_size=2), min_size=1)
 )
 def test_whatever_a_csv_writer_writes_is_read_back(table):
     table = [[str(number), *row] for number, row in enumerate(table)]
     lines = io.StringIO(delimited(table, ending="\r\n"), newline="")
-    assert [cells for _, cells in delimited_rows(lines, ",")] == table
+    assert [cells for _, cells in delimited_rows(lines, ",", [])] == table
 
 
 def test_labels_are_mapped_and_every_row_left_out_is_listed(tmp_path):
@@ -186,6 +220,16 @@ def changed(column, value):
         ([*TABLE, ["9", "toys", "x" * 1_000_001, "good"]], {}, "the limit is 1,000,000"),
         ([[*r, "rating" if r is HEADER else r[3]] for r in TABLE], {}, "'sentiment', 'rating'"),
         ([[*r, "comment" if r is HEADER else r[2]] for r in TABLE], {}, "'review', 'comment'"),
+        (
+            [["id", "product", "review", "liked", "Travel class"], *([*r, r[3]] for r in rows())],
+            {},
+            "'liked', 'Travel class'",
+        ),
+        (
+            [[*r, "shop category" if r is HEADER else r[1]] for r in TABLE],
+            {},
+            "'product', 'shop category'",
+        ),
         ([list("abcd"), *rows()], {}, "the label could be in any of the columns 'b', 'd'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

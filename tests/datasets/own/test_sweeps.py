@@ -54,6 +54,12 @@ def test_groups_joined_by_a_copy_are_one_and_unlabelled_members_of_held_out_grou
     assert set(group[split == Split.UNLABELLED]) == set(group[split == Split.TRAIN])
 
 
+def test_a_short_text_that_everyone_writes_joins_no_groups(tmp_path):
+    table = translations() + [["0", "toys", "Great!", "good", n] for n in range(60)]
+    found = dataset_of(save(tmp_path / "a.csv", table), group="original")
+    assert len(set(found.column("group_id"))) == 60
+
+
 def test_a_target_with_nothing_to_score_is_refused(tmp_path):
     save(tmp_path / "reviews.csv", translations())
     sweep = own_sweep(tmp_path, {"group": "original"}, split={"test": 0})

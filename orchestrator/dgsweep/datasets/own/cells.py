@@ -1,6 +1,7 @@
 """All of a source's files as one table of text cells, and the part that each column plays."""
 
 import itertools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from dgsweep.datasets.limits import MAX_BYTES, MAX_ROWS
 from dgsweep.datasets.own.columns import (
+    DOMAIN_WORDS,
     HEADER_WORDS,
     Profile,
     candidates,
@@ -17,6 +19,7 @@ from dgsweep.datasets.own.columns import (
     column_keys,
     find_column,
     only_candidate,
+    setting_option,
 )
 from dgsweep.datasets.own.headers import plain
 from dgsweep.datasets.own.locating import domains_of
@@ -98,18 +101,23 @@ class Cells:
 
     def _domain_beside_files(self, free: dict[str, Profile]) -> list[str]:
         """With several files, each is a domain unless a column says that it is."""
-        found = [
-            key for key in candidates("domain", free) if plain(key).split()[-1] in HEADER_WORDS
-        ]
         names = {name.casefold() for name in self.file_domains}
-        if "domain" in free or len(names) == 1 or names <= {"train", "dev", "validation", "test"}:
+        if "domain" in free or len(names) == 1:
             return [only_candidate("domain", candidates("domain", free), self.shown)]
+        # Files that are only numbered may be pieces of one table.
+        are_pieces = len({re.sub(r"\d+", "", name) for name in names}) == 1
+        found = [
+            key
+            for key, profile in free.items()
+            if profile.is_grouping and (are_pieces or DOMAIN_WORDS.intersection(key.split()))
+        ]
         # A column with one value a file says what the files do.
         if found := [key for key in found if not self._follows_files(key)]:
+            name = self.shown[found[0]]
             raise SettingError(
                 ("data",),
-                f"the domain could be each file or the column {self.shown[found[0]]!r}; say which"
-                f" with --set data.domain={BY_FILE} or --set data.domain={self.shown[found[0]]}",
+                f"the domain could be each file or the column {name!r}; say which"
+                f" with --set data.domain={BY_FILE} or {setting_option('domain', name)}",
             )
         return []
 

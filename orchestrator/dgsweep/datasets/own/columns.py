@@ -1,6 +1,8 @@
 """Which columns hold the text, the label and the domain."""
 
+import json
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +23,8 @@ USUAL_NAMES = {
 # Either a label or a domain.
 _GROUPINGS = ("category", "topic", "type")
 HEADER_WORDS = frozenset([*" ".join(USUAL_NAMES.values()).split(), *_GROUPINGS])
+DOMAIN_WORDS = frozenset([*USUAL_NAMES["domain"].split(), *_GROUPINGS])
+_PLAIN_ENDINGS = ("text", "body", "label", "sentiment", "rating", "stars", "domain")
 _ROWS_SAMPLED = 20_000
 _SHORTEST_MEAN_TEXT = 8
 
@@ -28,6 +32,8 @@ _SHORTEST_MEAN_TEXT = 8
 def cell_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
     # Not a number is how pandas saves a missing value.
     return None if value != value else str(value)
 
@@ -84,16 +90,33 @@ def candidates(role: str, profiles: Mapping[str, Profile]) -> list[str]:
     """The columns that could play a role: those named for it, or else those that look the part."""
     if role in profiles:
         return [role]
-    named = [key for key in profiles if _last_word(key) in USUAL_NAMES[role].split()]
+    usual = USUAL_NAMES[role].split()
+    named = [key for key in profiles if _is_named(key, usual)]
     if role == "text":
         prose = [key for key, found in profiles.items() if found.is_prose]
         varied = [key for key in prose if not profiles[key].is_grouping]
         return [key for key in named if key in prose] or varied or named or prose
     groupings = [key for key, found in profiles.items() if found.is_grouping]
     if named := [key for key in named if key in groupings] or named:
-        return named + [key for key in groupings if role == "domain" and key in _GROUPINGS]
+        rivals = DOMAIN_WORDS if role == "domain" else set(usual)
+        return named + [k for k in groupings if k not in named and rivals.intersection(k.split())]
     other = USUAL_NAMES["domain" if role == "label" else "label"].split()
-    return [key for key in groupings if _last_word(key) not in other]
+    return [key for key in groupings if not _is_named(key, other)]
+
+
+def _is_named(key: str, usual: list[str]) -> bool:
+    """A review's text is one, but a product's description or a travel class need not be."""
+    last = _last_word(key)
+    return last in usual and (last in _PLAIN_ENDINGS or (last == key and key != "description"))
+
+
+def setting_option(key: str, value: str) -> str:
+    is_plain = re.fullmatch(r"\w[\w ./-]*", value) and value.lower() not in (
+        "null",
+        "true",
+        "false",
+    )
+    return "--set " + shlex.quote(f"data.{key}={value if is_plain else json.dumps(value)}")
 
 
 def only_candidate(role: str, found: Sequence[str], shown: Mapping[str, str]) -> str:
@@ -108,7 +131,9 @@ def only_candidate(role: str, found: Sequence[str], shown: Mapping[str, str]) ->
         )
     example = shown[found[0]] if found else "COLUMN"
     advice = ", or give a folder with a file for each domain" * (role == "domain" and not found)
-    raise SettingError(("data",), f"{problem}; name it, as in --set data.{role}={example}{advice}")
+    raise SettingError(
+        ("data",), f"{problem}; name it, as in {setting_option(role, example)}{advice}"
+    )
 
 
 def _last_word(key: str) -> str:

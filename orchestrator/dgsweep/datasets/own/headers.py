@@ -16,7 +16,7 @@ _LONGEST_NAME = 60
 
 def plain(name: object) -> str:
     """A name without its letter case, padding, or choice of space, hyphen and underscore."""
-    return " ".join(re.split(r"[\s_-]+", str(name).casefold())).strip()
+    return " ".join(re.split(r"[\s_\ufeff-]+", str(name).casefold())).strip()
 
 
 def is_blank(cells: list[Any]) -> bool:
@@ -44,11 +44,19 @@ def split_header(
     at = None if has_header is False else _header_place(grid, width, expected, has_header)
     if at is None:
         columns = list(map(str, range(width)))
-        return columns, False, _fitted(origin, itertools.chain(sample, rows), columns, skipped)
+        return (
+            columns,
+            False,
+            _fitted(origin, itertools.chain(sample, rows), columns, skipped, False),
+        )
     if at:
         skipped["above the header"] = [number for number, _ in sample[:at]]
     columns = ["" if cell is None else str(cell) for cell in grid[at]]
-    return columns, True, _fitted(origin, itertools.chain(sample[at + 1 :], rows), columns, skipped)
+    return (
+        columns,
+        True,
+        _fitted(origin, itertools.chain(sample[at + 1 :], rows), columns, skipped, width > 1),
+    )
 
 
 def _header_place(
@@ -61,12 +69,17 @@ def _header_place(
         at for at, n in enumerate(filled[:_MAX_TITLE_ROWS]) if n >= max(usual - 1, 1 + (usual > 1))
     ]
     known = {at: sum(plain(cell) in expected for cell in grid[at]) for at in wide}
-    whole = [at for at in wide if len(grid[at]) >= width - 1]
+    # In a single column, no title can be told from the texts.
+    whole = [at for at in wide[: None if usual > 1 else 1] if len(grid[at]) >= width - 1]
     # One cell may equal a known header's by chance, as an id can.
     if found := [at for at in whole if known[at] and _are_names(grid, at, repeats=1)]:
         return max(found, key=known.__getitem__)
     first = next((at for at in wide if filled[at] >= usual), next(iter(wide), 0))
-    is_header = first in whole and usual > 1 and _are_names(grid, first, repeats=0)
+    is_header = first in whole and _are_names(grid, first, repeats=0)
+    is_header &= not any(str(cell).strip().isdecimal() for cell in grid[first])
+    if usual == 1:
+        words = [len(str(cells[0]).split()) for cells in grid]
+        is_header &= len(words) > 2 and words[0] == 1 < min(words[1:])
     return first if has_header or is_header else None
 
 
@@ -84,18 +97,23 @@ def _are_names(grid: list[list[Any]], at: int, repeats: int) -> bool:
 
 
 def _fitted(
-    origin: str, rows: Iterator[Row], columns: list[str], skipped: dict[str, list[int]]
+    origin: str,
+    rows: Iterator[Row],
+    columns: list[str],
+    skipped: dict[str, list[int]],
+    may_repeat: bool,
 ) -> Iterator[Row]:
     width, last_short = len(columns), (0, 0)
     for number, cells in rows:
-        if cells == columns:
+        if cells[1:] == columns[1:] and plain(cells[0]) == plain(columns[0]) and may_repeat:
             skipped.setdefault("the header again", []).append(number)
             continue
         if len(cells) > width:
             if not is_blank(cells[width:]):
                 raise InputError(
                     f"{origin}, line {number}: {len(cells)} cells under {width} columns. Put a"
-                    " text that holds the separator in double quotes, or name the `delimiter`."
+                    " text that holds the separator in double quotes, with its own quotes doubled,"
+                    " or name the `delimiter`."
                 )
             del cells[width:]
         elif len(cells) < width:

@@ -13,15 +13,20 @@ from dgsweep.errors import InputError
 
 HUB = "hf://"
 _HUB_PATH = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*)")
-_NOT_DATA = re.compile(
-    r"[.~_].*|(readme|licen[cs]e|dataset_infos?|dataset_dict)\b.*", re.IGNORECASE
+_ABOUT_THE_DATA = re.compile(
+    r"(readme|licen[cs]e)\.txt|dataset_(infos?|dict)\.json|_\w+", re.IGNORECASE
 )
+# The folders that dgsweep itself writes hold one of these.
+_OWN_FILES = ("dgsweep-store.json", "dgsweep.json", "report.html")
+_SPLITS = "train|training|test|dev|val|valid|validation|unlabell?ed"
+_SPLIT = re.compile(rf"^({_SPLITS})($|[-_. ]+)|[-_. ]+({_SPLITS})$", re.IGNORECASE)
 
 
-def data_files(path: str) -> list[Path]:
+def data_files(path: str) -> tuple[list[Path], list[Path]]:
+    """The files to read, and those beside them that are not data."""
     local = _from_hub(path) if path.startswith(HUB) else Path(path)
     if local.is_file():
-        files = [local]
+        files, others = [local], []
     else:
         # A folder's own name may hold brackets, which are no pattern.
         root = next(folder for folder in (local, *local.parents) if folder.is_dir())
@@ -29,25 +34,31 @@ def data_files(path: str) -> list[Path]:
         if not glob.has_magic(pattern):
             raise InputError(f"there is no file or folder {path}")
         matches = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
-        files = sorted(root / m for m in matches if _is_data(root / m, any_suffix=root != local))
+        found = sorted(root / match for match in matches if _is_users(root, Path(match)))
+        files = [file for file in found if _is_data(file, any_suffix=root != local)]
+        others = sorted(set(found) - set(files))
         if not files:
             raise InputError(f"{path} has no data files; expected {', '.join(SUFFIXES)}")
     if (size := sum(file.stat().st_size for file in files)) > MAX_BYTES:
         raise InputError(
             f"{path} is {size / 1e9:,.0f} GB, and the limit is {MAX_BYTES / 1e9:.0f}; take a sample"
         )
-    return files
+    return files, others
 
 
 def domains_of(files: Sequence[Path]) -> list[str]:
-    """The first part of each path that differs: a file's name, or a folder's above its shards."""
+    """The first part of each path that differs, apart from its split and shard."""
     root = os.path.commonpath([file.parent for file in files])
-    names = []
-    for file in files:
-        first, *below = file.relative_to(root).parts
-        stem = first if below else _unpacked(Path(first)).stem
-        names.append(re.sub(r"-\d+-of-\d+.*", "", stem))
-    return names
+
+    def domain(file: Path, strip: bool) -> str:
+        *folders, name = file.relative_to(root).parts
+        parts = [*folders, re.sub(r"-\d+-of-\d+.*", "", _unpacked(Path(name)).stem)]
+        return next(filter(None, (_SPLIT.sub("", part) if strip else part for part in parts)), "")
+
+    whole, bare = ([domain(file, strip) for file in files] for strip in (False, True))
+    # Beside "books", "train tickets" is a name like any other.
+    is_split = len(set(bare)) != len(set(whole)) or any(map(_SPLIT.fullmatch, whole))
+    return bare if is_split else whole
 
 
 def _unpacked(path: Path) -> Path:
@@ -56,7 +67,14 @@ def _unpacked(path: Path) -> Path:
 
 def _is_data(path: Path, any_suffix: bool) -> bool:
     is_known = _unpacked(path).suffix.lower() in SUFFIXES or path.suffix.lower() == ".zip"
-    return (any_suffix or is_known) and path.is_file() and not _NOT_DATA.fullmatch(path.name)
+    return (any_suffix or is_known) and not _ABOUT_THE_DATA.fullmatch(path.name)
+
+
+def _is_users(root: Path, inside: Path) -> bool:
+    """Neither Excel's lock file, nor part of a store, a report or a model."""
+    marks = (root / folder / name for folder in inside.parents[:-1] for name in _OWN_FILES)
+    is_file = (root / inside).is_file() and not inside.name.startswith("~$")
+    return is_file and not any(mark.exists() for mark in marks)
 
 
 def _from_hub(address: str) -> Path:

@@ -1,5 +1,6 @@
 """Turns cells into a corpus, accounting for every row that is left out."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,24 +11,26 @@ import pyarrow.compute as pc
 from dgsweep.datasets.corpus import Corpus, LeftOut
 from dgsweep.datasets.limits import MAX_CLASSES, MAX_DOMAINS, MAX_TEXT_LENGTH
 from dgsweep.datasets.own.cells import Cells
-from dgsweep.datasets.own.columns import joined_text
+from dgsweep.datasets.own.columns import joined_text, setting_option
 from dgsweep.datasets.own.names import NONE, Names, key_of, spelling
 from dgsweep.datasets.own.settings import BY_FILE, Source, as_tuple
 from dgsweep.datasets.splits import text_ids
 from dgsweep.errors import InputError, SettingError, unknown
 
 # What programs write for a missing value, and what a class could also be called.
-_MAYBE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "\\n", "?"}
+_MAYBE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "\\n", "?", "-"}
 _ROWS_PER_NAME = 3
 _FEW_CLASSES, _LARGE_CLASS = 10, 20
 
 
-def read_corpus(source: Source, files: list[Path]) -> Corpus:
-    return _Reader(source, Cells(source, files)).corpus()
+def read_corpus(source: Source, files: list[Path], passed_over: list[Path]) -> Corpus:
+    names = ", ".join(path.name for path in passed_over[:10]) + ", …" * (len(passed_over) > 10)
+    return _Reader(source, Cells(source, files), [f"Not read: {names}."] * bool(names)).corpus()
 
 
 class _Reader:
-    def __init__(self, source: Source, cells: Cells) -> None:
+    def __init__(self, source: Source, cells: Cells, remarks: list[str]) -> None:
+        self._remarks = remarks
         self._source, self._cells, self._roles = source, cells, cells.roles()
         self._kept = np.ones(len(cells.table), bool)
         self._left_out: LeftOut = {}
@@ -61,10 +64,13 @@ class _Reader:
             text_id=ids[rows],
             group=None if groups is None else groups[rows],
             columns=self._columns(),
-            remarks=tuple(
-                f"{Path(sheet.origin).name}: {', '.join(sheet.remarks)}."
-                for sheet in cells.sheets
-                if sheet.remarks
+            remarks=(
+                *self._remarks,
+                *(
+                    f"{Path(sheet.origin).name}: {'; '.join(sheet.all_remarks())}."
+                    for sheet in cells.sheets
+                    if sheet.all_remarks()
+                ),
             ),
             left_out=self._left_out,
             origins=tuple(sheet.origin for sheet in cells.sheets),
@@ -108,13 +114,18 @@ class _Reader:
             return self._mapped(labels, source.labels)
         self._check_names("label", self._roles.label, labels, MAX_CLASSES)
         doubtful = [name for name in labels.spellings if name.lower() in _MAYBE_MISSING]
-        if doubtful and source.unlabelled is None:
+        if listed := [
+            name for name in labels.spellings if re.fullmatch(r'[\[{].*", ".*[\]}]', name)
+        ]:
+            message = f"holds lists, such as {listed[0][:60]}, and each row can have one label"
+            raise SettingError(("data", "label"), message)
+        if doubtful and "+" not in labels.spellings and source.unlabelled is None:
             row = int(labels.among({doubtful[0].lower()}).argmax())
             raise SettingError(
                 ("data",),
                 f"the label {doubtful[0]!r} ({self._cells.place(row)}) may be a class or mean no"
-                f" label. Give `unlabelled: ['{doubtful[0]}']` for none, or `unlabelled: []` to"
-                " keep it as a class",
+                f" label. Add {setting_option('unlabelled', doubtful[0])} for none, or"
+                " --set 'data.unlabelled=[]' to keep it as a class",
             )
         self._check_for_a_slip(labels)
         return labels
@@ -131,7 +142,7 @@ class _Reader:
             raise SettingError(
                 ("data",),
                 f"the label {name!r} occurs once ({place}), which is too few for a class. Correct"
-                f" it, or give `unlabelled: ['{name}']`, or list the classes in `labels`",
+                f" it, add {setting_option('unlabelled', name)}, or list the classes in `labels`",
             )
 
     def _mapped(self, labels: Names, given: dict[str, str | bool | None]) -> Names:
@@ -188,7 +199,9 @@ class _Reader:
     def _check(self, domains: Names, labels: Names) -> None:
         column, path = self._cells.shown[self._roles.label], self._source.path
         if len(labels.spellings) < 2:
-            found = f"only the class {labels.spellings[0]!r}" if labels.spellings else "no labels"
+            found = (
+                f"only the class {labels.spellings[0][:60]!r}" if labels.spellings else "no labels"
+            )
             raise InputError(
                 f"{path} has {found} in its column {column!r}, among the rows with a text and a"
                 " domain. Two classes are needed: add rows, or check `label` and `labels`."

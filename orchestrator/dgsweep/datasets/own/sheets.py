@@ -56,6 +56,17 @@ class Sheet:
     types: list[pa.DataType] | None = None
     # The numbers of the rows passed over, by reason. It is complete once `rows` is spent.
     skipped: dict[str, list[int]] = field(default_factory=dict)
+    # Likewise, the rows whose quoted lines could have been meant as rows.
+    doubts: list[int] = field(default_factory=list)
+
+    def all_remarks(self) -> list[str]:
+        if not self.doubts:
+            return self.remarks
+        lines = ", ".join(map(str, self.doubts[:10])) + ", …" * (len(self.doubts) > 10)
+        return [
+            *self.remarks,
+            f"the quoted lines from line {lines} are read as one text, but could be rows",
+        ]
 
 
 def read_sheets(path: Path, form: Form, expected: Collection[str]) -> list[Sheet]:
@@ -73,8 +84,10 @@ def read_sheets(path: Path, form: Form, expected: Collection[str]) -> list[Sheet
                 sheets = [_json(path, encoding)]
             else:
                 delimiter = {"\\t": "\t", "tab": "\t"}.get(form.delimiter or "", form.delimiter)
-                rows = delimited_rows(_lines(path, encoding), delimiter, suffix == ".txt")
+                doubts: list[int] = []
+                rows = delimited_rows(_lines(path, encoding), delimiter, doubts, suffix == ".txt")
                 sheets = [_grid(str(path), rows, form, expected)]
+                sheets[0].doubts = doubts
             if not encoding.lower().startswith(("utf", "ascii")):
                 sheets[0].remarks.append(f"encoding {encoding}")
     for sheet in sheets:
@@ -89,7 +102,7 @@ def _reading(path: Path) -> Iterator[None]:
     except UnicodeError as error:
         raise InputError(
             f"{path} is not all in the encoding {getattr(error, 'encoding', 'given')}; name its"
-            " `encoding`, such as cp1252, or save it as UTF-8"
+            " `encoding` or, if it mixes two, save it as UTF-8"
         ) from error
     except (*DAMAGE, LookupError, TypeError, RecursionError, pa.ArrowException) as error:
         raise InputError(f"cannot read {path}: {error}") from error
@@ -206,4 +219,5 @@ def _parsed(number: int, text: str) -> Any:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         line = number + (error.lineno - 1 if text.lstrip().startswith("[") else 0)
-        raise ValueError(f"line {line} is not JSON ({error.msg})") from error
+        hint = "expected an object a line, or one list of objects"
+        raise ValueError(f"line {line} is not JSON by itself ({error.msg}); {hint}") from error

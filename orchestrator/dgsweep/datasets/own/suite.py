@@ -36,14 +36,16 @@ class OwnData(Suite, Source):
     @cached_property
     def corpus(self) -> Corpus:
         return Corpus.from_table(
-            cached_table(self._key, lambda: read_corpus(self, self._files).to_table())
+            cached_table(self._key, lambda: read_corpus(self, *self._files).to_table())
         )
 
     @cached_property
-    def _files(self) -> list[Path]:
+    def _files(self) -> tuple[list[Path], list[Path]]:
         return data_files(self.path)
 
     @cached_property
     def _key(self) -> str:
-        stamps = [[str(file), *file_stamp(file)] for file in self._files]
-        return digest("own", _READER_VERSION, self.model_dump(), stamps)
+        stamps = [[str(file), *file_stamp(file)] for file in self._files[0]]
+        return digest(
+            "own", _READER_VERSION, self.model_dump(), stamps, list(map(str, self._files[1]))
+        )
