@@ -1,11 +1,16 @@
 """The manual's examples and links work."""
 
+import json
 import re
 import shlex
 from pathlib import Path
 
 import pytest
 
+from benchmarks.results.page import page as results_page
+from benchmarks.results.runs import RUNS
+from dgsweep.sweeps.limits import pairings
+from dgsweep.sweeps.sweep import load_sweep
 from dgsweep_trainers.catalog import ARCHITECTURES, METHODS
 from dgsweep_trainers.settings import TrainSettings
 from tests.helpers import dgsweep
@@ -44,3 +49,14 @@ def test_every_component_and_setting_is_documented():
     kinds = [*ARCHITECTURES.values(), *METHODS.values()]
     names = {kind.name for kind in kinds}.union(*(k.model_fields for k in [*kinds, TrainSettings]))
     assert [name for name in sorted(names) if f"`{name}`" not in text] == []
+
+
+def test_the_results_page_is_what_its_command_writes():
+    results = json.loads((ROOT / "docs" / "results.json").read_text())
+    assert (ROOT / "docs" / "results.md").read_text() == results_page(results)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_every_published_run_is_a_sound_sweep(name):
+    _, sweep, overrides = RUNS[name]
+    assert all(pair.candidates() for pair in pairings(load_sweep(sweep, overrides)))

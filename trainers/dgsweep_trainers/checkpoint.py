@@ -36,6 +36,7 @@ class Checkpoints:
             tensor.data.copy_(saved[f"state/{index}"])
         place = json.loads(saved["place"].numpy().tobytes())
         loop.epoch, loop.step_in_epoch, loop.updates = place["counters"]
+        loop.averaging.place = place.get("averaging", {})
         loop.standings = [Standing(**place["standing"])]
         loop.learner.diagnostics[0]["resumed_at_step"] = loop.steps_done
         predictions |= {name: p.numpy() for name, p in section("predictions", saved).items()}
@@ -45,7 +46,8 @@ class Checkpoints:
             return
         loop.charge_time()
         counters = [loop.epoch, loop.step_in_epoch, loop.updates]
-        place = json.dumps({"counters": counters, "standing": asdict(loop.standings[0])})
+        standing, averaging = asdict(loop.standings[0]), loop.averaging.place
+        place = json.dumps({"counters": counters, "standing": standing, "averaging": averaging})
         tensors = {"place": torch.frombuffer(bytearray(place.encode()), dtype=torch.uint8)}
         tensors |= {f"state/{index}": t for index, t in enumerate(_tensors(loop))}
         tensors |= prefixed("predictions", {k: torch.tensor(p) for k, p in predictions.items()})
@@ -59,4 +61,11 @@ def _tensors(loop: Loop) -> list[Tensor]:
     persistent = learner.state_dict().keys()
     buffers = [buffer for name, buffer in learner.named_buffers() if name in persistent]
     moments = [tensor for optimiser in loop.optimisers.values() for tensor in optimiser.state()]
-    return [*learner.parameters(), *buffers, *moments, *loop.best, loop.loss_sum]
+    return [
+        *learner.parameters(),
+        *buffers,
+        *moments,
+        *loop.best,
+        loop.loss_sum,
+        *loop.averaging.tensors,
+    ]

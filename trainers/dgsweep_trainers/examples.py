@@ -1,6 +1,6 @@
 """Tokenised texts and their labels, as views of one flat token array."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -62,6 +62,13 @@ class Examples:
 
     def __getitem__(self, rows: Rows) -> "Examples":
         return Examples(self.texts[rows], self.labels[rows], self.domains[rows])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
+        """The parts are views of one token array."""
+        columns = ((p.texts.starts, p.texts.lengths, p.labels, p.domains) for p in parts)
+        starts, lengths, labels, domains = map(np.concatenate, zip(*columns, strict=True))
+        return cls(Texts(parts[0].texts.values, starts, lengths), labels, domains)
 
     def balancing_weights(self, classes: int) -> np.ndarray:
         """A weight per class that gives each the same share of the loss, and averages 1."""

@@ -52,6 +52,8 @@ class Job:
     # Unlabelled text of the target, and of the sources.
     unlabelled: Texts | None = None
     source_text: Texts | None = None
+    # For a method that replays them: the training rows of the chain's earlier stages.
+    earlier: tuple[Examples, ...] = ()
     # For a language model: the classes' names, and what it has answered before.
     labels: tuple[str, ...] = ()
     answers: AnswerCache | None = None

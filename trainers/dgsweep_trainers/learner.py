@@ -65,7 +65,10 @@ class Learner(nn.Module):
 
     def batches(self, seed: int, epoch: int) -> list[np.ndarray]:
         """The rows of `job.train` in each step of an epoch."""
-        size, batch_size = len(self.job.train), self.job.settings.batch_size
+        return self.shuffled_batches(len(self.job.train), seed, epoch)
+
+    def shuffled_batches(self, size: int, seed: int, epoch: int) -> list[np.ndarray]:
+        batch_size = self.job.settings.batch_size
         order = stream(seed, "batches", self.job.domains, epoch).permutation(size)
         return np.split(order, range(batch_size, size, batch_size))
 

@@ -7,19 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgsweep_trainers.averaging import Averaging
 from dgsweep_trainers.learner import Learner
-from dgsweep_trainers.optimiser import Optimiser
+from dgsweep_trainers.optimiser import Group, Optimiser
+from dgsweep_trainers.settings import TrainSettings
 from dgsweep_trainers.streams import stream, stream_seed
 from dgsweep_trainers.validation import Standing
 
 
 class Loop:
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, settings: TrainSettings | None = None) -> None:
         self.job = learner.job
         self.learner = learner.to(self.job.runtime.device, self.job.runtime.dtype)
-        settings = self.job.settings
+        self.settings = settings = settings or self.job.settings
+        if settings.averaging == "swad":
+            # It has its own rule for stopping.
+            self.settings = settings.model_copy(update={"patience": None})
         self.optimisers = {
-            name: Optimiser(group, settings) for name, group in learner.groups().items()
+            name: Optimiser(group, settings) for name, group in self.groups().items()
         }
         self.standings = [Standing() for _ in self.job.members]
         self.best = [parameter.detach().clone() for parameter in learner.parameters()]
@@ -28,7 +33,15 @@ class Loop:
         self.total_steps = settings.epochs * self.steps_per_epoch
         self.loss_sum = self.job.runtime.tensor(np.zeros(len(self.job.members)))
         self.updates = 0
+        parameters: list[Tensor] = list(learner.parameters())
+        self.averaging = Averaging.of(parameters, settings, self.total_steps, self._validation_loss)
         self._clock = time.perf_counter()
+
+    def groups(self) -> dict[str, Group]:
+        return self.learner.groups()
+
+    def start_training(self) -> None:
+        self.learner.train()
 
     @property
     def steps_done(self) -> int:
@@ -42,19 +55,21 @@ class Loop:
         """Trains every member until it stops, and leaves each on its best weights."""
         learner = self.learner
         with learner.whole_again():
-            while self.epoch < self.job.settings.epochs:
+            while self.epoch < self.settings.epochs:
                 self.train_epoch(after_step)
-                self._validate()
-                after_epoch()
+                with self.averaging.in_place():
+                    self._validate()
+                    after_epoch()
                 self.epoch, self.step_in_epoch = self.epoch + 1, 0
                 if not self._drop_stopped_members():
                     break
-        for parameter, best in zip(learner.parameters(), self.best, strict=True):
+        kept = self.averaging.result() or self.best
+        for parameter, best in zip(learner.parameters(), kept, strict=True):
             parameter.data, parameter.grad = best, None
 
     def train_epoch(self, after_step: Callable[[], None] = lambda: None) -> None:
         learner, job = self.learner, self.job
-        learner.train()
+        self.start_training()
         seeds = [job.members[member].seed for member in learner.members]
         batches = {seed: learner.batches(seed, self.epoch) for seed in set(seeds)}
         noise = [stream_seed(seed, "dropout", job.domains, self.epoch) for seed in seeds]
@@ -64,6 +79,7 @@ class Loop:
             learner.backbone.reseed([seed + step for seed in noise])
             learner.step(job.train[np.stack([batches[seed][step] for seed in seeds])], self)
             self.step_in_epoch = step + 1
+            self.averaging.after_step(self.steps_done)
             after_step()
 
     def update(self, loss: Tensor, group: str = "model") -> None:
@@ -74,7 +90,7 @@ class Loop:
         self.job.runtime.team.average(optimiser.gradients)
         # A method or a schedule that changes the rate trains in a stack of one.
         factor = self.standings[members[0]].lr_factor * self.learner.lr_factor(self.epoch)
-        optimiser.step(self.job.settings.lr * factor, len(members))
+        optimiser.step(self.settings.lr * factor, len(members))
         if group == "model":
             self.loss_sum += loss.detach()
             self.updates += 1
@@ -104,11 +120,20 @@ class Loop:
         self.loss_sum.zero_()
         self.updates = 0
         for position, (member, scores) in enumerate(zip(learner.members, each_scores, strict=True)):
-            if self.standings[member].observe(train_losses[position], scores, self.job.settings):
+            if self.standings[member].observe(train_losses[position], scores, self.settings):
                 for parameter, best in zip(learner.parameters(), self.best, strict=True):
                     current = parameter.view(len(learner.members), -1)[position]
                     best.view(len(self.standings), -1)[member] = current
+        self.standings[0].stopped |= self.averaging.has_ended()
         self.charge_time()
+
+    def _validation_loss(self) -> float:
+        """Part-way through an epoch."""
+        self.learner.eval()
+        self.learner.before_evaluation()
+        [scores] = self.learner.validation_scores()
+        self.start_training()
+        return scores["loss"]
 
     def _drop_stopped_members(self) -> bool:
         """Says whether any member is left."""

@@ -50,10 +50,25 @@ class TrainSettings(Settings):
     max_tokens: int = Field(40, ge=1, le=8192)
     precision: Literal["auto", "bfloat16", "float32", "float64"] = "auto"
     class_weights: bool = False
+    averaging: Literal["none", "ema", "swad"] = "none"
+    ema_decay: float = Field(0.99, ge=0, lt=1)
+    head_epochs: int = Field(0, ge=0, le=1000)
+    head_lr: float = Field(0.003, gt=0)
 
     def content(self) -> dict[str, Any]:
-        """The settings that go into a stage's key. Stored stages without weights keep theirs."""
-        return self.model_dump(exclude=set() if self.class_weights else {"class_weights"})
+        """The settings that go into a stage's key: not those of a feature that is off."""
+        is_off = {
+            "class_weights": not self.class_weights,
+            "averaging": self.averaging == "none",
+            "ema_decay": self.averaging != "ema",
+            "head_epochs": not self.head_epochs,
+            "head_lr": not self.head_epochs,
+        }
+        return self.model_dump(exclude={name for name, off in is_off.items() if off})
+
+    @property
+    def is_stackable(self) -> bool:
+        return self.schedule == "constant" and self.averaging == "none"
 
 
 class Component(Settings):
@@ -100,6 +115,8 @@ class MethodSettings(Component):
     access: ClassVar[Access] = "none"
     # Whether it is also given the sources' unlabelled text.
     reads_source_text: ClassVar[bool] = False
+    # Whether it is given the rows of its chain's earlier domains.
+    replays: ClassVar[bool] = False
     # A method with a network of its own ignores the sweep's architectures.
     network: ClassVar[type[OwnNetwork] | None] = None
     # If not, it is a `Solver`, to which the sweep's `train` does not apply.

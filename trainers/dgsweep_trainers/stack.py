@@ -8,6 +8,7 @@ import torch
 
 from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.examples import Texts
+from dgsweep_trainers.head_first import train_head
 from dgsweep_trainers.job import Job, Outcome, Request
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
 from dgsweep_trainers.loop import Loop
@@ -26,6 +27,8 @@ def train_stack(
     if isinstance(learner, Solver):
         learner.on_progress = on_progress
         return [_solve(learner, requests[0], started)]
+    if job.settings.head_epochs and not job.members[0].parent:
+        train_head(learner)
     loop = Loop(learner)
     outcomes = [Outcome() for _ in job.members]
     set_up_seconds = (time.perf_counter() - started) / len(outcomes)

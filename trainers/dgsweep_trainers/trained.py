@@ -58,7 +58,7 @@ def probabilities(model: Model, texts: Texts) -> np.ndarray:
 def _untrained(job: Job) -> Model:
     few, method = stand_in_examples(job.domains, job.classes), job.members[0].method
     members = (Member(method, seed=0),)
-    bare = replace(job, members=members, train=few, validation=few, source_text=None)
+    bare = replace(job, members=members, train=few, validation=few, source_text=None, earlier=())
     return method.build(replace(bare, unlabelled=few.texts if method.access != "none" else None))
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from dgsweep.analysis.answer import Answer, answer
 from dgsweep.analysis.basis import Basis
 from dgsweep.analysis.claims import claims_table
+from dgsweep.analysis.ensembles import ensemble_table
 from dgsweep.analysis.evidence import Evidence
 from dgsweep.analysis.papers import paper_tables
 from dgsweep.analysis.sources import source_tables
@@ -80,6 +81,7 @@ class Report(Outline):
             ("details", "Details", [t for a in each for t in (a.in_detail(), a.chosen_settings())]),
             ("orderings", "Orderings", orderings),
             ("sources", "Single sources", source_tables(Basis(self.evidence, self.evidence.arms))),
+            ("ensembles", "Ensembles", [ensemble_table(self.evidence)]),
             ("claims", "Claims", [claims_table(self.evidence)]),
             ("papers", "The papers' tables", list(paper_tables(self.evidence))),
         ]

@@ -17,9 +17,10 @@ from dgsweep.hashing import digest
 WORDS_VERSION = 1
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-# Clitics are split off as in GloVe ("do", "n't"). Scripts without spaces go by character.
+_EMOJI = r"\p{Emoji_Presentation}❤"
+# Clitics are split off as in GloVe ("do", "n't"). Emoji and unspaced scripts go by character.
 _WORD = regex.compile(
-    rf"(?V1)[a-z]+(?=n't\b)|n't\b|(?<=\w)'(?:s|m|d|re|ve|ll)\b|[{_UNSPACED}]|[\w--[{_UNSPACED}]]+"
+    rf"(?V1)[a-z]+(?=n't\b)|n't\b|(?<=\w)'(?:s|m|d|re|ve|ll)\b|[{_UNSPACED}{_EMOJI}]|[\w--[{_UNSPACED}]]+"
 )
 
 

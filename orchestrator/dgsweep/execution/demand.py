@@ -16,6 +16,7 @@ _WORD_LEVEL_GPU_SHARE = 0.25
 # Weights, gradients, two moments and the best weights, and a checkpoint's copy of most of them.
 _BYTES_PER_PARAMETER = 36
 _BYTES_PER_ACTIVATION = 40
+_AVERAGED_COPIES = {"none": 0, "ema": 1, "swad": 4}
 
 
 @dataclass(frozen=True)
@@ -112,14 +113,16 @@ class Capacity:
             return _SLOT_BYTES + 2 * recipe.weight_bytes
         tokens = recipe.train.batch_size * self._most_domains * recipe.train.max_tokens / workers
         activations = tokens * recipe.model.layers * recipe.model.width * (self.device == "cpu")
-        weights = recipe.model.parameters * _BYTES_PER_PARAMETER
+        copies = _AVERAGED_COPIES[recipe.train.averaging]
+        # Each copy is in a checkpoint too.
+        weights = recipe.model.parameters * (_BYTES_PER_PARAMETER + 8 * copies)
         return _SLOT_BYTES + weights + activations * _BYTES_PER_ACTIVATION
 
 
 def _shape(recipe: Recipe) -> tuple[object, ...]:
     """All that a demand depends on. A later round's recipes are new, but their shapes are not."""
     sizes = (recipe.weight_bytes, recipe.train.batch_size, recipe.train.max_tokens)
-    return recipe.model, recipe.method.takes_steps, *sizes
+    return recipe.model, recipe.method.takes_steps, recipe.train.averaging, *sizes
 
 
 def _is_large(recipe: Recipe) -> bool:

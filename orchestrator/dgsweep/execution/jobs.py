@@ -35,6 +35,7 @@ def job_of(
         vectors=data.vectors,
         unlabelled=data.texts[data.unlabelled_rows(first)] if first.adapts_to else None,
         source_text=data.source_text(first),
+        earlier=tuple(map(data.train, first.chain()[:-1])) if first.recipe.method.replays else (),
         labels=data.labels,
     )
 

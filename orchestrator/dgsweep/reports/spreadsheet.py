@@ -20,9 +20,7 @@ def _inert(value: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running a text as a formula."""
     is_risky = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
     return (
-        f"'{value}"
-        if is_risky and not re.fullmatch(r"[-+][\d.,]*(e[-+]?\d+)?", str(value))
-        else value
+        f"'{value}" if is_risky and not re.fullmatch(r"-[\d.,]+(e[-+]?\d+)?", str(value)) else value
     )
 
 

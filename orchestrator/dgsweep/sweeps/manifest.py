@@ -24,7 +24,8 @@ def empty_manifest(sweep: Sweep, inputs: Inputs) -> Manifest:
             "vectors": sweep.vectors,
             "seeds": list(sweep.seeds),
         }
-        | ({"plugins": list(sweep.plugins)} if sweep.plugins else {}),
+        | ({"plugins": list(sweep.plugins)} if sweep.plugins else {})
+        | ({"ensembles": list(sweep.ensembles)} if sweep.ensembles else {}),
         setups=_setups(sweep),
         methods={entry.label: _method(entry) for entry in sweep.methods},
         wandb=sweep.wandb.model_dump(),

@@ -185,7 +185,9 @@ class _Planner:
 
     def _make_recipes(self, candidate: Candidate, length: int) -> list[Recipe]:
         epochs: Epochs = "none"
-        if candidate.method.course == "pooled" and candidate.method.takes_steps:
+        # SWAD's result is no epoch's, so no rule has one to choose.
+        has_epochs = candidate.method.takes_steps and candidate.train.averaging != "swad"
+        if candidate.method.course == "pooled" and has_epochs:
             rules = self._sweep.select
             epochs = "all" if "leave-one-out" in rules else "last" if "oracle" in rules else "none"
         methods = [candidate.method.at_stage(position + 1) for position in range(length)]

@@ -72,7 +72,7 @@ def _groups(plan: Plan, device: str) -> Iterator[list[Stage]]:
         seed = stage.seed if device == "cpu" else None
         code = recipe.method.implementation
         shape = (recipe.architecture, recipe.train, code, stage.domains, stage.depth, seed)
-        can_stack = recipe.method.stackable and recipe.train.schedule == "constant"
+        can_stack = recipe.method.stackable and recipe.train.is_stackable
         # When a stage that waits for results joins the plan depends on where a run was stopped.
         can_stack &= stage.key in plan.certain or device != "cpu"
         groups.setdefault(shape if can_stack else stage.key, []).append(stage)

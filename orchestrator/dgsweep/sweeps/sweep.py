@@ -44,6 +44,7 @@ _DEFAULTS: dict[str, Any] = {
     "resources": None,
     "wandb": None,
     "plugins": None,
+    "ensembles": None,
 }
 
 
@@ -95,6 +96,7 @@ class Sweep:
     resources: Resources
     wandb: Wandb
     plugins: tuple[str, ...]
+    ensembles: tuple[str, ...]
     # Of a user's own data, on which its defaults depend.
     traits: Traits | None
 
@@ -199,6 +201,7 @@ def _read(document: Document) -> Sweep:
         resources=section(Resources, "resources"),
         wandb=section(Wandb, "wandb"),
         plugins=plugins,
+        ensembles=_ensembles(values["ensembles"]),
         traits=traits,
     )
 
@@ -251,6 +254,14 @@ def _targets(
                     f" ({', '.join(sources)})",
                 )
     return targets
+
+
+def _ensembles(value: Any) -> tuple[str, ...]:
+    place, kinds = ("ensembles",), ("seeds", "orderings")
+    asked = (
+        {choose("ensemble", kind, kinds, place) for kind in as_list(value, place)} if value else ()
+    )
+    return tuple(kind for kind in kinds if kind in asked)
 
 
 def _seeds(value: Any) -> tuple[int, ...]:

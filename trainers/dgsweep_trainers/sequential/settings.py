@@ -73,6 +73,19 @@ class IMMMode(Init):
     strength: float = Field(0.01, ge=0)
 
 
+class Replay(Init):
+    """Trains on each new domain together with a few rows of the earlier ones."""
+
+    name = "replay"
+    implementation = "dgsweep_trainers.sequential.replay:Replay"
+    stackable = False
+    replays = True
+    search_space: ClassVar[Space] = {"memory": (25, 50, 100, 200, 400)}
+
+    # Rows kept of each earlier domain.
+    memory: int = Field(100, ge=0)
+
+
 class HAT(MethodSettings):
     """Learns which units each domain uses, and protects their weights (Serrà et al., 2018)."""
 
@@ -90,5 +103,5 @@ class HAT(MethodSettings):
 
 
 ALL: tuple[type[MethodSettings], ...] = (
-    Single, LastOnly, Combined, Init, EWC, IMMMean, IMMMode, HAT,
+    Single, LastOnly, Combined, Init, EWC, IMMMean, IMMMode, Replay, HAT,
 )  # fmt: skip

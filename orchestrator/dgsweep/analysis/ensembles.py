@@ -1,0 +1,81 @@
+"""Ensembles over seeds or orderings: the mean of their stored probabilities."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dgsweep.analysis.basis import Basis
+from dgsweep.analysis.evidence import NOT_PREDICTED, Arm, Evidence, Run, Sample
+from dgsweep.analysis.grid import CELLS_NOTE, interval_text, signed_text
+from dgsweep.analysis.scores import WHOLE
+from dgsweep.analysis.selection import chosen_output
+from dgsweep.analysis.table import Entry, Table
+
+
+def ensemble_table(evidence: Evidence) -> Table:
+    basis = Basis(evidence, evidence.arms)
+    rows: list[list[Entry | str]] = []
+    for arm in evidence.arms:
+        for over in evidence.manifest.sweep.get("ensembles", ()):
+            if not (joint := ensemble(evidence, arm, over)):
+                continue
+            ours, plain = list(joint.samples.values()), list(arm.samples.values())
+            gain = (basis.mean(ours) or 0) - (basis.mean(plain) or 0)
+            interval = interval_text(basis.estimate(ours, plain)) if over == "orderings" else "–"
+            scores = [*(basis.entry([sample]) for sample in ours), basis.entry(ours)]
+            rows.append(
+                [
+                    evidence.full_name(arm),
+                    arm.target_access,
+                    over,
+                    *scores,
+                    signed_text(gain),
+                    interval,
+                ]
+            )
+    notes = [
+        basis.describe(),
+        CELLS_NOTE,
+        "The gain is over the mean of the ensemble's members. All the seeds make one ensemble,"
+        " which has no interval. For a method of one source, the orderings are its sources.",
+    ]
+    header = ["method", "target access", "over", *evidence.targets, "mean", "gain", "95% interval"]
+    return Table(
+        key="ensembles", title="Ensembles", header=header, rows=rows, notes=notes, text_columns=3
+    )
+
+
+def ensemble(evidence: Evidence, arm: Arm, over: str) -> Arm | None:
+    """None if some target has nothing to join."""
+    samples = {}
+    for target, sample in arm.samples.items():
+        groups = _members(sample, over)
+        if not groups or any(len({r.trial.stages for r in runs}) < 2 for _, runs in groups):
+            return None
+        runs: dict[int, list[Run]] = {}
+        for seed, members in groups:
+            runs.setdefault(seed, []).append(_joined(evidence, members))
+        samples[target] = replace(sample, runs=runs)
+    return replace(arm, samples=samples)
+
+
+def _members(sample: Sample, over: str) -> list[tuple[int, Sequence[Run]]]:
+    if over == "orderings":
+        return list(sample.runs.items())
+    return [(0, runs) for runs in zip(*sample.runs.values(), strict=True)]
+
+
+def _joined(evidence: Evidence, runs: Sequence[Run]) -> Run:
+    study, first = evidence.study, runs[0]
+    is_known = first.predictions != NOT_PREDICTED
+    rows = study.scorer.rows(first.trial.target, first.trial.sources, WHOLE)[is_known]
+    total = np.zeros((len(rows), study.scorer.classes))
+    for run in runs:
+        record = study.record(run.trial.stages[-1])
+        output = chosen_output(record, evidence.rule, evidence.choice(run.trial.cell))
+        total += record.probabilities[output][np.searchsorted(record.rows, rows)]
+    predictions = first.predictions.copy()
+    # Where no member gave a readable answer, the first one's wrong class stands.
+    predictions[is_known] = np.where(total.any(axis=1), total.argmax(axis=1), predictions[is_known])
+    return replace(first, predictions=predictions)

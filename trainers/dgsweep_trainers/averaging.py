@@ -1,0 +1,152 @@
+"""Averages of a model's weights over its steps, which stand in for the weights themselves."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dgsweep_trainers.settings import TrainSettings
+
+_LEAST_EVALUATIONS = 20
+_OPENING, _TOLERANCE, _PATIENCE = 3, 1.3, 6
+
+
+class Averaging:
+    """No averaging. The others are for a stack of one."""
+
+    def __init__(self, parameters: list[Tensor]) -> None:
+        self._parameters = parameters
+        # What a checkpoint must hold: tensors, and plain values.
+        self.tensors: list[Tensor] = []
+        self.place: dict[str, Any] = {}
+
+    @staticmethod
+    def of(
+        parameters: list[Tensor], settings: TrainSettings, steps: int, loss: Callable[[], float]
+    ) -> "Averaging":
+        if settings.averaging == "ema":
+            return MovingAverage(parameters, settings.ema_decay)
+        if settings.averaging == "swad":
+            return SWAD(parameters, steps, max(_LEAST_EVALUATIONS, settings.epochs), loss)
+        return Averaging(parameters)
+
+    def after_step(self, steps_done: int) -> None:
+        pass
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        """While an epoch is judged, and perhaps kept as the best."""
+        yield
+
+    def has_ended(self) -> bool:
+        return False
+
+    def result(self) -> list[Tensor] | None:
+        """The stage's weights, if not the best epoch's."""
+        return None
+
+    def _new_copy(self) -> list[Tensor]:
+        copy = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self.tensors += copy
+        return copy
+
+
+class MovingAverage(Averaging):
+    """An exponential average, corrected as Adam's are, so that the first weights have no part."""
+
+    def __init__(self, parameters: list[Tensor], decay: float) -> None:
+        super().__init__(parameters)
+        self._decay, self._mean = decay, self._new_copy()
+
+    @torch.no_grad()
+    def after_step(self, steps_done: int) -> None:
+        share = (1 - self._decay) / (1 - self._decay**steps_done)
+        torch._foreach_lerp_(self._mean, self._parameters, share)
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        live = [parameter.data for parameter in self._parameters]
+        for parameter, mean in zip(self._parameters, self._mean, strict=True):
+            parameter.data = mean
+        try:
+            yield
+        finally:
+            for parameter, data in zip(self._parameters, live, strict=True):
+                parameter.data = data
+
+
+def valley(losses: list[float]) -> tuple[int, int, bool] | None:
+    """Its first and last evaluation so far, and whether it has closed; None until it opens."""
+    starts = range(len(losses) - _OPENING + 1)
+    first = next((at for at in starts if losses[at] == min(losses[at : at + _OPENING])), None)
+    if first is None:
+        return None
+    threshold, last = _TOLERANCE * fmean(losses[first : first + _OPENING]), first
+    for at in range(first, len(losses)):
+        last = at if losses[at] <= threshold else last
+        if at - last == _PATIENCE:
+            return first, last, True
+    return first, last, False
+
+
+class SWAD(Averaging):
+    """The mean over every step in the valley of the validation loss (Cha et al., 2021).
+
+    A segment is the steps between two evaluations. It takes four copies of the weights.
+    """
+
+    def __init__(
+        self, parameters: list[Tensor], steps: int, evaluations: int, loss: Callable[[], float]
+    ) -> None:
+        super().__init__(parameters)
+        self._steps, self._evaluations, self._loss = steps, min(evaluations, steps), loss
+        self._segment = self._new_copy()
+        # The last three segments until the valley opens. Then two of them are sums: of the
+        # segments in the valley, and of those since, which a later low loss would bring in.
+        self._slots = [self._new_copy() for _ in range(_OPENING)]
+        self.place = {"losses": [], "steps": 0}
+
+    @torch.no_grad()
+    def after_step(self, steps_done: int) -> None:
+        if self.has_ended():
+            return
+        self.place["steps"] += 1
+        torch._foreach_lerp_(self._segment, self._parameters, 1 / self.place["steps"])
+        if steps_done * self._evaluations // self._steps > len(self.place["losses"]):
+            self.place["steps"] = 0
+            self._end_segment(self._loss())
+
+    def has_ended(self) -> bool:
+        found = valley(self.place["losses"])
+        return found is not None and found[2]
+
+    def result(self) -> list[Tensor]:
+        losses = self.place["losses"]
+        if not (found := valley(losses)):
+            return self._slots[(len(losses) - 1) % _OPENING]
+        first, last, _ = found
+        return list(torch._foreach_div(self._slots[first % _OPENING], last - first + 1))
+
+    def _end_segment(self, loss: float) -> None:
+        losses = self.place["losses"]
+        was_open = valley(losses) is not None
+        losses.append(loss)
+        if not was_open:
+            torch._foreach_copy_(self._slots[(len(losses) - 1) % _OPENING], self._segment)
+        if not (found := valley(losses)):
+            return
+        first, last, _ = found
+        inside, since, third = (self._slots[(first + step) % _OPENING] for step in range(_OPENING))
+        if not was_open and last == first + 1:
+            _move(since, inside)
+        torch._foreach_add_(since, self._segment if was_open else third)
+        if last == len(losses) - 1:
+            _move(since, inside)
+
+
+def _move(source: list[Tensor], into: list[Tensor]) -> None:
+    torch._foreach_add_(into, source)
+    torch._foreach_zero_(source)
