@@ -2,11 +2,13 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import dgsweep, predictions, results, start
+from tests.helpers import dgsweep, predictions, results
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
 METHOD, NETWORK, SCRIPT = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
@@ -26,9 +28,11 @@ def to_train():
 
 def test_plug_ins_reach_ray_workers_and_an_edit_undoes_just_their_stages():
     assert len(METHOD.splitlines()) < 30
-    process = start("run", "s.yaml")
-    output = process.communicate(timeout=200)[0]
-    assert process.returncode == 0, output
+    # As a script that has imported Ray already, and starts it twice.
+    script = "import ray, dgsweep; dgsweep.run('s.yaml', overrides=['methods=erm'])"
+    subprocess.run(
+        [sys.executable, "-c", f"{script}; dgsweep.run('s.yaml')"], check=True, timeout=300
+    )
     assert len(set(predictions(Path("runs/s")).values())) == 3
     assert to_train() == 0
     Path("my_method.py").write_text(METHOD.replace("square()", "abs()"))

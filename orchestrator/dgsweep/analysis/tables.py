@@ -26,6 +26,7 @@ _PICKS_SHOWN = 6
 class ArchitectureTables:
     def __init__(self, evidence: Evidence, architecture: str) -> None:
         self.architecture, self._evidence = architecture, evidence
+        self.heading = "own models" if architecture == OWN else architecture
         self.arms = evidence.arms_of(architecture)
         self.basis = Basis(evidence, self.arms)
         self._key = f"{evidence.architectures.index(architecture) + 1}-{evidence.rule}"
@@ -45,7 +46,7 @@ class ArchitectureTables:
         notes = [self._evidence.manifest.setups[self.architecture]["description"]]
         if any(self._evidence.course(arm) != "pooled" and not arm.policy for arm in self.arms):
             notes.append("A seed's score is its mean over orderings, or over single sources.")
-        names, title = [*targets, "mean"][: len(columns)], f"{self.architecture}: methods by target"
+        names, title = [*targets, "mean"][: len(columns)], f"{self.heading}: methods by target"
         if len(self._evidence.manifest.select) > 1:
             title += f", {self._evidence.rule} selection"
         return grid(
@@ -88,7 +89,7 @@ class ArchitectureTables:
         header = ["method", "target access", "baseline", "verdict", "gap", "95% interval"]
         return Table(
             key=f"baselines-{self._key}",
-            title=f"{self.architecture}: each method against its baseline",
+            title=f"{self.heading}: each method against its baseline",
             header=[*header, "p", "P(better)", "new domain"],
             rows=rows,
             notes=notes,
@@ -128,7 +129,7 @@ class ArchitectureTables:
             )
         return Table(
             key=f"details-{self._key}",
-            title=f"{self.architecture}: worst target and classes",
+            title=f"{self.heading}: worst target and classes",
             header=[
                 *header,
                 *(f"F1 {name}" for name in classes),
@@ -158,7 +159,7 @@ class ArchitectureTables:
                 rows.append(Row(policy or "mean over orderings", found.target_access, cells))
                 if policy.startswith(ANTI_CURRICULUM) and found.each_run():
                     notes.append(self._picks_note(found))
-        title = f"{self.architecture}: ways to choose an ordering"
+        title = f"{self.heading}: ways to choose an ordering"
         table = grid(
             self.basis, f"policies-{self._key}", title, [a.label for a in varied], rows, notes
         )
@@ -179,7 +180,7 @@ class ArchitectureTables:
         notes = [note] * bool(note)
         key = f"orderings-{self._key}-{self._evidence.targets.index(target) + 1}"
         return grid(
-            self.basis, key, f"{self.architecture}: orderings for {target}", columns, rows, notes
+            self.basis, key, f"{self.heading}: orderings for {target}", columns, rows, notes
         )
 
     def chosen_settings(self) -> Table:
@@ -201,7 +202,7 @@ class ArchitectureTables:
                     rows.append([*row, f"{count} of {won.total()}"])
         return Table(
             key=f"settings-{self._key}",
-            title=f"{self.architecture}: chosen settings",
+            title=f"{self.heading}: chosen settings",
             header=["method", "target access", "target", "settings", "orderings"],
             rows=rows,
             notes=[f"Selection: {RULE_NAMES[evidence.rule]}."],

@@ -35,6 +35,12 @@ _DRIVER_ENVIRONMENT = {
 @contextlib.contextmanager
 def connected(address: str | None, say: Callable[[str], None]) -> Iterator[bool]:
     """Gives whether an existing cluster was joined."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        # A script's own Ray, which is not ours to shut down.
+        say("Using the Ray that this process has started or joined.")
+        with mock.patch.dict(os.environ, _DRIVER_ENVIRONMENT):
+            yield True
+        return
     address = _cluster_to_join(address or os.environ.get("RAY_ADDRESS"))
     environment = dict(_DRIVER_ENVIRONMENT)
     if address is None:
@@ -59,13 +65,23 @@ def connected(address: str | None, say: Callable[[str], None]) -> Iterator[bool]
 
 def _start(address: str | None) -> None:
     import ray
+    from ray._private import ray_constants
     from ray._private.node import Node
     from ray._private.utils import get_num_cpus
+    from ray._raylet import AuthenticationTokenLoader
 
+    # Ray keeps what it first read, which may predate this run's token and its loopback setting.
+    AuthenticationTokenLoader.instance().reset_cache()
+    is_open = ray_constants.env_bool(
+        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not ray_constants.IS_WINDOWS_OR_OSX
+    )
     try:
         # Even with include_dashboard=False, the API server asks the cloud metadata addresses
         # where it is running. Nothing here needs that server, and no setting keeps it off.
-        with mock.patch.object(Node, "start_api_server"):
+        with (
+            mock.patch.object(Node, "start_api_server"),
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", is_open),
+        ):
             ray.init(
                 address or "local",
                 num_cpus=None if address else min(allotted_cpus(), int(get_num_cpus())),

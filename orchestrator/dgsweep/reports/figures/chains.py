@@ -30,7 +30,7 @@ def learning_curves(report: Report) -> Iterator[Chart]:
                 look = look_of(evidence, arm)
                 look.update(marker=".", markersize=4, linewidth=1.2)
                 [legend[arm.name]] = axes.plot(np.arange(len(curve)) + 1, curve, **look)
-        axes.set(title=each.architecture, xlabel="epoch")
+        axes.set(title=each.heading, xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid()
     grid[0].set_ylabel("validation accuracy (%)")

@@ -98,7 +98,7 @@ def by_domain(report: Report) -> Iterator[Chart]:
         yield Chart(
             f"domains-{number}",
             "scores",
-            f"{each.architecture}: each unseen domain",
+            f"{each.heading}: each unseen domain",
             caption,
             figure,
         )
