@@ -65,7 +65,7 @@ def own_sweep(folder, data=None, **values):
         "targets": ["toys"],
         "orderings": {"sample": 1},
         "seeds": 1,
-        "train": {"epochs": 3, "lr": 0.03, "precision": "float32"},
+        "train": {"epochs": 3, "lr": 0.03},
     }
     (folder / "sweep.yaml").write_text(yaml.safe_dump(quick | values))
     return folder / "sweep.yaml"

@@ -52,7 +52,7 @@ def trained(monkeypatch):
 
 def assert_as_trained(folder, trained):
     texts = trained.inputs.dataset.texts.take(trained.validation_rows).to_pylist()
-    expected = trained.outcome.probabilities["final"]
+    expected = trained.probabilities
     np.testing.assert_allclose(api.load(folder).probabilities(texts), expected, atol=1e-5)
 
 

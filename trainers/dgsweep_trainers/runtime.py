@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +41,16 @@ class Runtime:
             torch.cuda.manual_seed(seed)
         else:
             torch.default_generator.manual_seed(seed)
+
+    @contextmanager
+    def full_precision(self) -> Iterator[None]:
+        """For a model that is already built, all of whose layers hold this very object."""
+        usual = self.compute_dtype
+        object.__setattr__(self, "compute_dtype", self.dtype)
+        try:
+            yield
+        finally:
+            object.__setattr__(self, "compute_dtype", usual)
 
     def describe(self) -> dict[str, str]:
         on_gpu = self.device.type == "cuda"

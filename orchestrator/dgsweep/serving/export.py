@@ -16,13 +16,10 @@ from dgsweep.serving.classifier import Classifier
 from dgsweep.serving.folder import CARD
 from dgsweep.serving.saving import save_model
 from dgsweep.serving.training import Trained, sweep_of, train_on_all
-from dgsweep.store.record import FINAL
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.settings import OWN
 
-_ROWS_CHECKED = 500
-# The mean gap in probability that rounding explains: training may compute in bfloat16.
-_TOLERANCE = 0.01
+_TOLERANCE = 1e-3
 
 
 def export_model(
@@ -69,15 +66,15 @@ def _notes(choice: Choice, target: str | None, sweep: Sweep) -> list[str]:
 
 def _check(trained: Trained, folder: Path) -> str:
     """Loads the files as `predict` will, and compares them with the model that was trained."""
-    rows = trained.validation_rows
-    sample = slice(None, None, len(rows) // _ROWS_CHECKED + 1)
-    expected = trained.outcome.probabilities[FINAL][sample]
-    texts = trained.inputs.dataset.texts.take(rows[sample])
+    expected, texts = (
+        trained.probabilities,
+        trained.inputs.dataset.texts.take(trained.validation_rows),
+    )
     found = Classifier(folder, trust_code=True).of_cleaned(texts)
     gaps = np.abs(found - expected).max(axis=1)
-    if not gaps.mean() < _TOLERANCE:
+    if not gaps.max() < _TOLERANCE:
         raise DgsweepError(
-            f"the saved model's probabilities are {gaps.mean():.2g} from the trained one's, so it"
+            f"the saved model's probabilities are {gaps.max():.2g} from the trained one's, so it"
             " was not kept. A plug-in must hold all that it predicts with in parameters or buffers."
         )
     same = int((found.argmax(axis=1) == expected.argmax(axis=1)).sum())

@@ -27,7 +27,7 @@ _FURTHER_WORDS = 50_000
 
 def save_model(trained: Trained, folder: Path) -> bool:
     """Says whether transformers.pipeline can load it."""
-    model, recipe = trained.outcome.model, trained.last.recipe
+    model, recipe = trained.model, trained.last.recipe
     state, is_stock = state_of(model), False
     if isinstance(recipe.architecture, Encoder):
         is_stock = _save_encoder(trained, folder)
@@ -85,7 +85,7 @@ def _add_further_words(trained: Trained, words: list[str], state: Weights) -> li
 def _save_encoder(trained: Trained, folder: Path) -> bool:
     from dgsweep_trainers.architectures.pipeline import stock_classifier
 
-    model, recipe = trained.outcome.model.cpu(), trained.last.recipe
+    model, recipe = trained.model.cpu(), trained.last.recipe
     assert isinstance(model, Learner) and isinstance(recipe.architecture, Encoder)
     encoder: Any = model.backbone.model
     stock = None

@@ -27,6 +27,9 @@ from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
 from dgsweep_trainers.runtime import Runtime, default_device, tune_process
 from dgsweep_trainers.settings import MethodSettings
 from dgsweep_trainers.stack import train_stack
+from dgsweep_trainers.trained import Model, probabilities
+
+_ROWS_CHECKED = 500
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,11 @@ class Trained:
     inputs: Inputs
     method: MethodSettings
     last: Stage
-    outcome: Outcome
+    model: Model
     training_rows: int
-    # The rows that the outcome has probabilities for.
+    # A sample of them, and the model's probabilities for it in float32.
     validation_rows: np.ndarray
+    probabilities: np.ndarray
 
 
 def sweep_of(choice: Choice, overrides: list[str]) -> Sweep:
@@ -83,9 +87,12 @@ def train_on_all(
     tables[ROWS] = _without_test_split(dataset.rows)
     data = StageData(Shared(dataset.domains, dataset.labels, tables), recipes[0])
     rows = np.flatnonzero(dataset.column("split") == Split.VALIDATION)
-    outcome = _train_chain(chain, data, rows, console)
+    rows = rows[:: len(rows) // _ROWS_CHECKED + 1]
+    model = _train_chain(chain, data, rows[:1], console).model
+    with model.job.runtime.full_precision():
+        found = probabilities(model, data.texts[rows])
     trained_on = {stage.domains: len(data.train(stage)) for stage in chain}
-    return Trained(sweep, inputs, method, chain[-1], outcome, sum(trained_on.values()), rows)
+    return Trained(sweep, inputs, method, chain[-1], model, sum(trained_on.values()), rows, found)
 
 
 def _without_test_split(rows: pa.Table) -> pa.Table:
