@@ -68,7 +68,7 @@ def _start(address: str | None) -> None:
     from ray._private import ray_constants
     from ray._private.node import Node
     from ray._private.utils import get_num_cpus
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     # Ray keeps what it first read, which may predate this run's token and its loopback setting.
     AuthenticationTokenLoader.instance().reset_cache()
