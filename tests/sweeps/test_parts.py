@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+import dgsweep as api
 from dgsweep.analysis.collection import Contents
 from dgsweep.launch.cargo import Cargo
 from dgsweep.sweeps.parts import load_programme
@@ -55,6 +56,28 @@ def test_one_label_with_two_meanings_keeps_parts_apart(whole, tmp_path):
     assert len(Contents.open(tmp_path / "out").reports()) == 3
 
 
+def test_own_models_merge_and_each_meets_the_control_of_its_own_size(tmp_path):
+    def das(filters, adapt):
+        return {
+            "name": "das",
+            "filters": filters,
+            "steps": 1,
+            "adapt": adapt,
+            "label": f"{filters} {adapt}",
+        }
+
+    methods = [das(filters, adapt) for filters in (2, 3) for adapt in (True, False)]
+    one_source = TINY | {"sources": ["dvd"], "orderings": "all"}
+    parts = [
+        one_source | {"name": "a", "methods": ["tfidf"]},
+        one_source | {"name": "b", "methods": methods},
+    ]
+    api.run({"parts": parts}, tmp_path, in_process=True)
+    [report] = Contents.open(tmp_path).reports()
+    pairs = {arm.label: report.evidence.baseline(arm) for arm in report.evidence.arms}
+    assert {k: v.label for k, v in pairs.items() if v} == {"2 True": "2 False", "3 True": "3 False"}
+
+
 def test_set_reaches_the_parts_that_have_what_it_names():
     changes = ["seeds=1", "sda.seeds=2", "architectures.encoder.model=x/y", "methods.llm.model=a/b"]
     sweeps = {s.document.name: s for s in load_programme("papers", changes).sweeps}
@@ -62,6 +85,11 @@ def test_set_reaches_the_parts_that_have_what_it_names():
     assert sweeps["causal-unseen"].architectures[0].settings["model"] == ("x/y",)
     assert [e.settings.get("model") for e in sweeps["causal-llm"].methods[2:]] == [("a/b",)] * 2
     assert "unknown entry" in dgsweep("plan", "papers", "--set=methods.nope.x=1", status=2).output
+    [baselines] = load_programme("sda-baselines", ["methods.das.filters=7"]).sweeps
+    assert [e.label for e in baselines.methods if "filters" in e.settings] == [
+        "das",
+        "das source-only",
+    ]
     assert len(load_programme("papers", ["parts=[sda, causal]"]).sweeps) == 2
 
 

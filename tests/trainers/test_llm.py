@@ -55,7 +55,9 @@ class Handler(BaseHTTPRequestHandler):
         label = next(name for name, cues in CUES.items() if text.split()[2] in cues)
         answer = f"Banana {KEY}" if "toy1" in text else f"**{label.title()}**."
         reply = json.dumps({"choices": [{"message": {"content": answer}}]})
-        if trouble == "slow":
+        if "toy20x" in text:
+            trouble, reply = 400, json.dumps({"error": {"code": "content_filter"}})
+        elif trouble == "slow":
             time.sleep(1.5)
         elif trouble:
             reply = f"<html>no good: {KEY}</html>"
@@ -101,7 +103,7 @@ def test_trouble_is_retried_and_nonsense_is_counted_wrong_and_reported(tmp_path,
     output = command("run", tmp_path, endpoint, seeds=2, timeout=1)
     assert len(endpoint.prompts) == len(TOYS) + len(trouble)
     assert (endpoint.keys, endpoint.busiest <= 3) == ({f"Bearer {KEY}"}, True)
-    nonsense = sum("toy1" in row[2] for row in TOYS)
+    nonsense = sum("toy1" in row[2] or "toy20x" in row[2] for row in TOYS)
     llm, tfidf = (
         next(r for r in results(tmp_path / "out") if r["method"] == m) for m in ("llm", "tfidf")
     )
@@ -142,7 +144,9 @@ def test_searched_settings_are_chosen_on_the_sources(tmp_path, endpoint):
 
 
 def test_too_many_requests_and_a_key_in_the_url_are_refused(tmp_path, endpoint):
-    assert "would send" in command("run", tmp_path, endpoint, status=2, max_requests=10)
+    assert "would send" in command(
+        "run", tmp_path, endpoint, status=2, max_requests=150, shots=[0, 1]
+    )
     output = command("run", tmp_path, endpoint, status=2, url=f"{endpoint.url}?key={KEY}")
     assert "OPENAI_API_KEY" in output and KEY not in output
     assert endpoint.prompts == []
@@ -157,6 +161,9 @@ def test_too_many_requests_and_a_key_in_the_url_are_refused(tmp_path, endpoint):
         ("10", 3),
         ("not good", None),
         ("It isn't really good", None),
+        ("It isn’t at all good", None),
+        ("<think>could be good", None),
+        ("No doubt: very_good", 1),
         ("good or 1", None),
         ("goodness", None),
         ("", None),
@@ -207,7 +214,7 @@ def test_a_local_model_runs_in_a_sweep_and_an_encoder_is_refused(tmp_path, write
             "run", sweep, "--out", tmp_path / "out", "--in-process", status=status
         ).output
 
-    assert "0 were unreadable" in run(writers["t5"], 0)
+    assert "with 0 examples" in run(writers["t5"], 0)
     assert "needs a model that writes text" in run(tiny_model(), 2)
     assert (
         "no model to export"

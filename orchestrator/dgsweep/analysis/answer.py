@@ -59,7 +59,7 @@ def answer(evidence: Evidence) -> Answer:
     if len(seeds) > 1 and level:
         details.append(f"Not distinguishable from it: {_listed(level)}.")
     for floor in (c for c in comparisons[1:] if c.other.method == "tfidf"):
-        details.append(_lead(floor, f"the floor, {name(floor.other)}")[0])
+        details.append(_gap_text(floor, f"the floor, {name(floor.other)}") + ".")
     if best.target_access != "none":
         details.append(f"It uses the target's {best.target_access}.")
     if any(map(basis.predicts_one_class, best.each_run())):
@@ -82,11 +82,16 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
+def _gap_text(found: Comparison, rival: str) -> str:
+    interval = "" if found.gap.variance is None else f" (95% interval {interval_text(found.gap)})"
+    return f"Lead over {rival}: {signed_text(found.gap.value)} points{interval}"
+
+
 def _lead(nearest: Comparison, rival: str) -> list[str]:
-    lead = f"Lead over {rival}: {signed_text(nearest.gap.value)} points"
+    lead = _gap_text(nearest, rival)
     if nearest.gap.variance is None:
         return [f"{lead}. Run three seeds or more to get intervals."]
-    lines = [f"{lead} (95% interval {interval_text(nearest.gap)})."]
+    lines = [f"{lead}."]
     if len(nearest.arm.samples) < _TARGETS_TO_PREDICT:
         return [*lines, "With fewer than three targets, little can be said of a new domain."]
     return [*lines, f"On a new domain, expect a lead of {interval_text(nearest.on_a_new_domain)}."]

@@ -98,10 +98,13 @@ def _can_merge(first: Manifest, second: Manifest) -> bool:
             found.setdefault((cell.architecture, cell.label), []).append(trials)
         return found
 
+    def with_inputs(manifest: Manifest) -> dict[str, dict[str, str]]:
+        return {label: setup for label, setup in manifest.setups.items() if setup["input"]}
+
     # What both have under one label must be one thing.
     pairs: list[tuple[dict[Any, Any], dict[Any, Any]]] = [
         (rows(first), rows(second)),
-        (first.setups, second.setups),
+        (with_inputs(first), with_inputs(second)),
         (first.methods, second.methods),
     ]
     return basis(first) == basis(second) and all(
@@ -110,10 +113,14 @@ def _can_merge(first: Manifest, second: Manifest) -> bool:
 
 
 def _merged(first: Manifest, second: Manifest) -> Manifest:
+    ensembles = sorted({kind for m in (first, second) for kind in m.sweep.get("ensembles", ())})
+    # Methods with their own models share a label, which names the vectors if any reads them.
+    added = {k: v for k, v in second.setups.items() if v["input"] or k not in first.setups}
     return replace(
         first,
+        sweep=first.sweep | ({"ensembles": ensembles} if ensembles else {}),
         name=f"{first.name} + {second.name}",
-        setups=first.setups | second.setups,
+        setups=first.setups | added,
         methods=first.methods | second.methods,
         trials=list(dict.fromkeys([*first.trials, *second.trials])),
     )

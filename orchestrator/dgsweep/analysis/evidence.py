@@ -1,5 +1,6 @@
 """The runs that a selection rule leaves standing, gathered into the rows of tables."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -59,7 +60,9 @@ class Arm:
 
     @property
     def target_access(self) -> str:
-        return "labels (oracle)" if self.oracle else _ACCESS[self.access]
+        if not self.oracle:
+            return _ACCESS[self.access]
+        return "labels (oracle)" + ", unlabelled text" * (self.access == "unlabelled")
 
     def each_run(self) -> list[Run]:
         return [run for sample in self.samples.values() for run in sample.each_run()]
@@ -114,14 +117,30 @@ class Evidence:
     def baseline(self, arm: Arm) -> Arm | None:
         """The plainer method that this one must beat, with the same ordering rule if it has one."""
         arms = self.arms_of(arm.architecture)
-        unadapted = (a for a in arms if a.method == arm.method and a.access == "none" != arm.access)
-        if control := next(unadapted, None):
+        if control := self._control(arm):
             return control
         for method in self.manifest.methods[arm.label]["baselines"]:
             found = [other for other in arms if other.method == method != arm.method]
             if found:
                 return next((other for other in found if other.policy == arm.policy), found[0])
         return None
+
+    def _control(self, arm: Arm) -> Arm | None:
+        """The same method with `adapt: false`: of several, the one set up most like it."""
+        settings = {
+            other: json.loads(self._first_trials[other.architecture, other.label].settings).items()
+            for other in self.arms_of(arm.architecture)
+            if other.method == arm.method
+        }
+        controls = [other for other, own in settings.items() if ("adapt", False) in own]
+        if arm not in settings or arm in controls:
+            return None
+        return min(controls, key=lambda other: len(settings[other] ^ settings[arm]), default=None)
+
+    @cached_property
+    def _first_trials(self) -> dict[tuple[str, str], Trial]:
+        cells = reversed(self.study.cells.items())
+        return {(cell.architecture, cell.label): trials[0] for cell, trials in cells}
 
     def by_ordering(self, arm: Arm, target: str) -> dict[tuple[str, ...], Sample]:
         """A sample for each of the method's fixed orderings, or each of its single sources."""

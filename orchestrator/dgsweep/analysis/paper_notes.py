@@ -38,6 +38,10 @@ ERRATA = {
     ("sda", "VIII"): [_SWAPPED],
     ("sda", "XI"): ["The published 25.5 is probably a misprint of 52.5."],
     ("causal", "1"): ["The paper does not say which encoder its MoE rows use."],
+    ("causal", "4"): [
+        "The paper gives no prompt, and its figures for the last two domains fit test sets of only"
+        " 309 and 98 reviews."
+    ],
     ("causal", "2"): ["Improvement is over EQRM, as in the paper, and not over the best baseline."],
 }
 _PAPER_SPLITS = {
@@ -64,13 +68,19 @@ def differences(
         elif setup["name"] != "encoder" and setup["input"] not in ("glove-840b", ""):
             found.append(f"word vectors {setup['input']}, not GloVe 840B")
         if (kind := ARCHITECTURES.get(setup["name"])) is None:
-            found += [f"{name} {v}" for name, v in given.items() if name.startswith("train.")]
+            changed = (name for name in given if name.startswith("train."))
+            found += [f"{name.removeprefix('train.')} {given[name]}" for name in changed]
             continue
         usual = {"train": TrainSettings(**kind.train_defaults), "architecture": kind()}
         for name, value in given.items():
             part, _, setting = name.partition(".")
             if part in usual and setting != "model" and getattr(usual[part], setting) != value:
                 found.append(f"{setting} {value}")
-    if paper == "sda":
+    if key == ("sda", "II"):
+        found.append(
+            "the other systems keep a text's first tokens and choose their epochs on the sources,"
+            " and DSR mixes its sources' heads"
+        )
+    elif paper == "sda":
         found.append("one trainer and batch size for all methods")
     return [f"Unlike the paper: {'; '.join(dict.fromkeys(found))}."]

@@ -11,6 +11,7 @@ from dgsweep.analysis import policies
 from dgsweep.analysis.basis import Basis, entry_of
 from dgsweep.analysis.evidence import Arm, Evidence, Sample
 from dgsweep.analysis.grid import Row, grid
+from dgsweep.analysis.llm_notes import llm_notes
 from dgsweep.analysis.paper_notes import CAPTIONS, ERRATA, differences
 from dgsweep.analysis.scores import WHOLE
 from dgsweep.analysis.table import Entry, Table
@@ -140,6 +141,7 @@ def _table(
     setups = {trial.architecture: json.loads(trial.settings) for trial in used}
     notes = ["[Brackets]: the published value.", *differences(basis.evidence.manifest, key, setups)]
     notes += _variants(basis.evidence, arms)
+    notes += llm_notes(basis.evidence) if key == ("causal", "4") else []
     title = f"{'SDA' if key[0] == 'sda' else 'Causal'} paper, Table {key[1]}: {CAPTIONS[key]}"
     table = grid(basis, "-".join(key), title, columns, rows, notes + ERRATA.get(key, []))
 

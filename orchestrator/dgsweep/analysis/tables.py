@@ -11,11 +11,11 @@ from dgsweep.analysis.comparisons import against_baselines
 from dgsweep.analysis.dynamics import forgetting
 from dgsweep.analysis.evidence import Arm, Evidence, Run
 from dgsweep.analysis.grid import CELLS_NOTE, Row, grid, interval_text, ordering_names, signed_text
+from dgsweep.analysis.llm_notes import llm_notes
 from dgsweep.analysis.policies import ANTI_CURRICULUM, POLICIES, under_policy
 from dgsweep.analysis.scores import accuracy, class_f1, confusion_of, macro_f1
 from dgsweep.analysis.selection import RULE_NAMES
 from dgsweep.analysis.table import Entry, Figure, Table
-from dgsweep.wording import counted, shown_name
 from dgsweep_trainers.settings import OWN
 
 # Beyond this, `dgsweep results` is the place to look.
@@ -55,7 +55,7 @@ class ArchitectureTables:
             title,
             names,
             rows,
-            notes + self._unlabelled_notes() + self._llm_notes(),
+            notes + self._unlabelled_notes() + llm_notes(self._evidence),
         )
 
     def against_baselines(self) -> Table:
@@ -241,21 +241,6 @@ class ArchitectureTables:
         confusion = confusion_of(*self.basis.outcome(run), len(self._evidence.manifest.labels))
         return np.array([accuracy(confusion), macro_f1(confusion), *class_f1(confusion)])
 
-    def _llm_notes(self) -> list[str]:
-        notes = []
-        for arm in (arm for arm in self.arms if arm.method == "llm" and arm.each_run()):
-            runs, study = arm.each_run(), self._evidence.study
-            records = [study.record(key) for key in {run.trial.stages[-1] for run in runs}]
-            unreadable = sum(record.about["diagnostics"]["unreadable"] for record in records)
-            used = json.loads(runs[0].trial.settings)
-            model = shown_name(used["model"])
-            notes.append(
-                f"{arm.name} is {model} with {counted(used['shots'], 'example')},"
-                f" told: “{used['instruction']}” Of its {sum(len(r.rows) for r in records):,}"
-                f" answers, {unreadable:,} were unreadable and count as wrong."
-            )
-        return notes
-
     def _unlabelled_notes(self) -> list[str]:
         notes = []
         for arm in (arm for arm in self.arms if arm.access == "unlabelled"):
@@ -265,7 +250,7 @@ class ArchitectureTables:
                 for run in runs
             ]
             kinds = {
-                "train": "training rows without their labels",
+                "train": "unlabelled training rows",
                 "unlabelled": "unlabelled texts",
             }
             parts = [

@@ -92,11 +92,12 @@ class Model:
     def check_it_writes(self) -> None:
         """An encoder would load as a language model, with a random head."""
         try:
-            kinds = json.loads((self.folder / "config.json").read_bytes()).get("architectures")
+            config = json.loads((self.folder / "config.json").read_bytes())
         except ValueError as error:
             raise InputError(f"cannot read the configuration of {self.name}: {error}") from error
-        if kinds and not kinds[0].endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration")):
-            raise InputError(f"{self.name} is a {kinds[0]}, and llm needs a model that writes text")
+        [kind, *_] = config.get("architectures") or [f"{config.get('model_type')} model"]
+        if not kind.endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration")):
+            raise InputError(f"{self.name} is a {kind}, and llm needs a model that writes text")
 
     @cached_property
     def facts(self) -> ModelFacts:

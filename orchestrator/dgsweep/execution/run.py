@@ -68,8 +68,9 @@ class _Run:
             progress.note(note)
         requests = requests_to_send(self._plan, finished, self._inputs, store)
         check_requests(requests)
-        for method, count in requests.items():
-            progress.note(f"{counted(count, 'request')}, with the texts, will go to {method.url}.")
+        if count := sum(requests.values()):
+            urls = " and ".join({str(method.url): None for method in requests})
+            progress.note(f"{counted(count, 'request')}, with the texts, will go to {urls}.")
 
     def write_plan(self) -> None:
         self._store.write_manifest(self._plan.manifest, self._inputs.dataset.rows)

@@ -138,7 +138,7 @@ def _text_of(path: Path) -> str:
 def _slots(holder: Any, part: str, key: str, several: bool) -> list[Any]:
     """Where `part` points in a mapping, or in a list, whose entries go by position or label.
 
-    A name that is no entry's label stands for all the entries that have it.
+    On the way to a setting, a name stands for every entry that has it, such as a method's control.
     """
     if isinstance(holder, dict):
         return [part]
@@ -147,12 +147,11 @@ def _slots(holder: Any, part: str, key: str, several: bool) -> list[Any]:
         return [int(part)]
     if names.count(part) > 1:
         raise InputError(f"--set {key}: {part} is listed more than once; give its position, from 0")
-    if part in names:
-        return [names.index(part)]
     kinds = [str(item.get("name")).lower() if isinstance(item, dict) else None for item in holder]
-    if not (several and part in kinds):
+    slots = [at for at, name in enumerate(names) if part == name or (several and part == kinds[at])]
+    if not slots:
         raise InputError(f"--set {key}: {unknown('entry', part, names)}")
-    return [at for at, kind in enumerate(kinds) if kind == part]
+    return slots
 
 
 def _entry_name(item: Any) -> str:

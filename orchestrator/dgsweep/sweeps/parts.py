@@ -37,7 +37,14 @@ def load_programme(source: Source, overrides: Sequence[str] = ()) -> Programme:
             raise SettingError((PARTS,), "two parts have the same name")
     for assignment in (each for each in overrides if each not in own):
         _override(parts, assignment)
-    return Programme(document.name, tuple(read_sweep(part) for part in parts), has_parts=True)
+    return Programme(document.name, tuple(map(_read_part, parts)), has_parts=True)
+
+
+def _read_part(part: Document) -> Sweep:
+    try:
+        return read_sweep(part)
+    except InputError as error:
+        raise InputError(f"in the part {part.name}: {error}") from error
 
 
 def _part(whole: Document, index: int, item: Any) -> Document:

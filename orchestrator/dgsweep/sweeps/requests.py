@@ -36,9 +36,9 @@ def requests_to_send(
 def check_requests(counts: dict[LLM, int]) -> None:
     if counts and not importlib.util.find_spec("openai"):
         raise InputError("an llm with a `url` needs openai: install dgsweep with its `llm` extra")
-    for method, count in counts.items():
-        if count > method.max_requests:
-            raise InputError(
-                f"llm would send {count:,} requests to {method.url}, and its `max_requests` is"
-                f" {method.max_requests:,}; raise that, or use fewer targets, seeds or rows"
-            )
+    total, limit = sum(counts.values()), min((m.max_requests for m in counts), default=0)
+    if total > limit:
+        raise InputError(
+            f"llm would send {total:,} requests, and its `max_requests` is {limit:,}; raise that,"
+            " or use fewer targets, seeds or rows"
+        )

@@ -72,7 +72,8 @@ def test_the_ensemble_averages_each_epochs_predictions_without_dropout():
 
 
 def test_an_epoch_of_das_is_as_long_as_all_its_text():
-    assert started(job_of(small("das", steps=None)))[1].steps_per_epoch == (22 + 10 + 20) // 8
+    for adapt in (True, False):
+        assert started(job_of(small("das", steps=None, adapt=adapt)))[1].steps_per_epoch == 16
 
 
 @pytest.mark.parametrize("name", ["das", "acan"])

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from dgsweep.execution.stage_data import StageData
 
+from dgsweep.sweeps.stage_data import StageData
 from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.examples import Examples
 from dgsweep_trainers.job import Member, Request

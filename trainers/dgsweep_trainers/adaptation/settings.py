@@ -190,7 +190,7 @@ class _ConvolutionalBaseline(_Baseline):
     words: Count = 10_000
     filters: Size = 300
     dropout: Probability = 0.5
-    # None makes an epoch as long as the text that the method reads.
+    # None makes an epoch six times as long as the labelled rows.
     steps: Count | None = None
 
 

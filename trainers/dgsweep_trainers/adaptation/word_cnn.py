@@ -17,6 +17,9 @@ from dgsweep_trainers.streams import stream
 
 MAX_CLASS_NORM = 3.0
 _MAX_STEPS = 500
+# The reference code's epoch is all its text, which is this many times its labelled rows. Going by
+# the labelled rows gives a method and its control, which reads nothing else, the same steps.
+_TEXTS_PER_LABELLED = 6
 _RAMP_EPOCHS = 30
 FLOOR = 1e-7
 
@@ -50,7 +53,8 @@ class SourceCNN(Baseline):
 
     def batches(self, seed: int, epoch: int) -> list[np.ndarray]:
         job, size = self.job, self.job.settings.batch_size
-        steps = self.method.steps or min(_MAX_STEPS, max(1, len(self.corpus) // size))
+        usual = min(_MAX_STEPS, max(1, _TEXTS_PER_LABELLED * len(job.train) // size))
+        steps = self.method.steps or usual
         draws = stream(seed, "batches", job.domains, epoch)
         return list(draws.integers(len(job.train), size=(steps, size)))
 

@@ -1,18 +1,24 @@
 """Answers from an OpenAI-compatible endpoint."""
 
-import contextlib
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from multiprocessing.pool import ThreadPool
+from queue import SimpleQueue
 from typing import Any
 
 import openai
 
+from dgsweep_trainers.direct.prompts import spoken
 from dgsweep_trainers.direct.settings import KEY_VARIABLE, LLM
 
 _SHORTEST_KEY = 12
+# A refusal of one text is no answer. Any other would be repeated for every text.
+_ABOUT_THE_TEXT = re.compile(
+    r"content.(filter|policy)|context.length|invalid.prompt", re.IGNORECASE
+)
 
 
 def endpoint_answers(method: LLM, prompts: dict[str, str]) -> Iterator[dict[str, str]]:
@@ -24,21 +30,25 @@ def endpoint_answers(method: LLM, prompts: dict[str, str]) -> Iterator[dict[str,
         base_url=method.url, api_key=key, timeout=method.timeout, max_retries=method.retries
     )
     waiting, errors = iter(prompts.items()), list[BaseException]()
-    sent: dict[Future[str], str] = {}
-    with client, ThreadPoolExecutor(method.concurrency) as pool:
+    replies: SimpleQueue[dict[str, str] | BaseException] = SimpleQueue()
+
+    def ask(name: str, prompt: str) -> dict[str, str]:
+        return {name: _without_key(_answer(client, method, prompt))}
+
+    # Unlike an executor's, these threads do not keep Ctrl-C waiting for their retries.
+    with client, ThreadPool(method.concurrency) as pool:
+        under_way = 0
         while True:
-            for name, prompt in itertools.islice(
-                waiting, 0 if errors else method.concurrency - len(sent)
-            ):
-                sent[pool.submit(_answer, client, method, prompt)] = name
-            if not sent:
+            for item in itertools.islice(waiting, 0 if errors else method.concurrency - under_way):
+                pool.apply_async(ask, item, callback=replies.put, error_callback=replies.put)
+                under_way += 1
+            if not under_way:
                 break
-            for future in wait(sent, return_when=FIRST_COMPLETED).done:
-                name = sent.pop(future)
-                if error := future.exception():
-                    errors.append(error)
-                else:
-                    yield {name: _without_key(future.result())}
+            reply, under_way = replies.get(), under_way - 1
+            if isinstance(reply, BaseException):
+                errors.append(reply)
+            else:
+                yield reply
     if errors:
         reason = _without_key(f"{type(errors[0]).__name__}: {errors[0]}")
         raise ConnectionError(
@@ -52,15 +62,32 @@ def _answer(client: openai.OpenAI, method: LLM, prompt: str) -> str:
         "max_completion_tokens": method.answer_tokens,
     }
     for _ in range(1 + method.retries):
-        response = client.chat.completions.with_raw_response.create(
-            model=method.model,
-            messages=[{"role": "user", "content": prompt}],
-            **{name: value for name, value in options.items() if value is not None},
-        )
-        # A proxy's error page is not the model's word, and must not be kept as its answer.
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            content = json.loads(response.content)["choices"][0]["message"]["content"]
-            return content if isinstance(content, str) else ""
+        try:
+            response = client.chat.completions.with_raw_response.create(
+                model=method.model,
+                messages=[{"role": "user", "content": prompt}],
+                **{name: value for name, value in options.items() if value is not None},
+            )
+        except openai.BadRequestError as error:
+            if _ABOUT_THE_TEXT.search(error.response.text):
+                return ""
+            raise
+        try:
+            choice = json.loads(response.content)["choices"][0]
+            content = choice["message"]["content"] or ""
+            text = (
+                content
+                if isinstance(content, str)
+                else " ".join(p.get("text", "") for p in content)
+            )
+        except (ValueError, LookupError, TypeError, AttributeError):
+            # A proxy's error page is not the model's word, and must not be kept as its answer.
+            continue
+        if choice.get("finish_reason") == "length" and not spoken(text).strip():
+            raise ValueError(
+                "the model ran out of tokens before it answered; raise `answer_tokens`"
+            )
+        return text
     raise ValueError("its replies are not chat completions")
 
 

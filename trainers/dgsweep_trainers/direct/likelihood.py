@@ -123,5 +123,5 @@ class LabelScorer:
             steps = torch.arange(answer.shape[1], device=answer.device)
             inputs = {"input_ids": answer, "position_ids": mask.sum(1, keepdim=True) + steps}
             mask = torch.cat([mask, torch.ones_like(answer)], dim=1)
-        cache = copy.deepcopy(read.past_key_values)
-        return self._model(attention_mask=mask, past_key_values=cache, **inputs).logits
+        cache = copy.deepcopy(read.cache)
+        return self._model(attention_mask=mask, cache=cache, **inputs).logits

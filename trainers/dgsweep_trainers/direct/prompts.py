@@ -18,8 +18,7 @@ def prompts(
     method: LLM, labels: Sequence[str], train: Examples, texts: Texts, seed: int
 ) -> list[str]:
     """`texts` and `train` hold UTF-8 bytes."""
-    listed = " or ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
-    blocks = [method.instruction.replace("{labels}", listed)]
+    blocks = [instruction_for(method.instruction, labels)]
     for row in _example_rows(train, method.shots, seed):
         text = _decoded(train.texts, row, method.max_characters // _EXAMPLE_SHARE)
         blocks.append(f"Text: {text}\nAnswer: {labels[train.labels[row]]}")
@@ -34,17 +33,31 @@ def prompt_key(prompt: str) -> str:
     return hashlib.blake2b(prompt.encode(), digest_size=12).hexdigest()
 
 
+def spoken(answer: str) -> str:
+    """Without a reasoning model's thoughts, finished or not."""
+    return answer.rpartition("</think>")[2].partition("<think>")[0]
+
+
 def label_in(answer: str, labels: Sequence[str]) -> int | None:
-    """The one label that the answer names, without a negation before it."""
-    answer = answer.rpartition("</think>")[2].casefold()
-    numbers = {label.casefold(): number for number, label in enumerate(labels)}
+    """The one label that the answer names, without a negation before it in its clause."""
+    answer, numbers = _folded(spoken(answer)), {_folded(name): at for at, name in enumerate(labels)}
     # Longest first, so that "very good" is not also "good".
     either = "|".join(map(re.escape, sorted(numbers, key=len, reverse=True)))
-    found = list(re.finditer(rf"(?<![^\W_])(?<!-)({either})(?![^\W_])", answer))
+    found = list(re.finditer(rf"(?<![\w-])({either})(?!\w)", answer))
     if len({match[1] for match in found}) != 1:
         return None
-    is_denied = re.search(r"(\bnot|n't|\bneither)\W+(\w+\s+)?$", answer[: found[0].start()])
+    before = answer[: found[0].start()]
+    is_denied = re.search(r"(\b(not|non|no|never|neither)|n't)\b[^.,;:!?]*$", before)
     return None if is_denied else numbers[found[0][1]]
+
+
+def _folded(text: str) -> str:
+    return re.sub(r"_|(?<=\w)-(?=\w)", " ", text.casefold().replace("’", "'"))
+
+
+def instruction_for(instruction: str, labels: Sequence[str]) -> str:
+    listed = " or ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
+    return instruction.replace("{labels}", listed)
 
 
 def _example_rows(train: Examples, count: int, seed: int) -> list[int]:
