@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from dgsweep_trainers.adaptation.convolution import PooledConvolution
 from dgsweep_trainers.adaptation.frequent_words import FrequentWords, Tokens
 from dgsweep_trainers.adaptation.lane_lstm import LaneLSTM, lay_out
-from dgsweep_trainers.examples import Examples
+from dgsweep_trainers.examples import PAD, Examples
 from dgsweep_trainers.runtime import Runtime
 from tests.trainers.adaptation.jobs import assert_same_function, job_of, small, texts_of
 from tests.trainers.toys import VECTORS
@@ -82,6 +82,13 @@ def test_a_rare_or_unseen_word_keeps_its_first_vector():
     np.testing.assert_allclose(moves.mean(axis=1), [0, 1, 0, 1, 0])
     found.sum().backward()
     assert (table.rows.grad.to_dense() == 1).all()
+
+
+def test_texts_without_words_do_not_give_padding_a_vector():
+    job = job_of(small("das", adapt=False))
+    table = FrequentWords(replace(job, source_text=texts_of([PAD])), limit=100)
+    table.rows.data += 1
+    assert not table(texts_of([PAD])).rows.any()
 
 
 def test_without_vectors_the_other_words_share_a_row():

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dgsweep_trainers.adaptation.corpus import all_text, commonest
-from dgsweep_trainers.examples import Texts
+from dgsweep_trainers.examples import PAD, Texts
 from dgsweep_trainers.job import Job
 
 _RANDOM_BOUND = 0.05
@@ -57,7 +57,8 @@ class FrequentWords(nn.Module):
         words, places = np.unique(texts.packed().astype(np.int64), return_inverse=True)
         wanted = self._runtime.tensor(words)
         slots = torch.searchsorted(self.ids, wanted).clamp(max=len(self.ids) - 1)
-        is_trained = self.ids[slots] == wanted
+        # An exported model is given PAD for a word that its data lacked.
+        is_trained = (self.ids[slots] == wanted) & (wanted != PAD)
         # A sparse gradient is added to the optimiser's buffer, with no table-sized temporary.
         rows = F.embedding(slots.where(is_trained, len(self.rows) - 1), self.rows, sparse=True)
         if self._first is not None:
