@@ -197,6 +197,7 @@ class _ConvolutionalBaseline(_Baseline):
 class SourceDAS(_ConvolutionalBaseline):
     name = "das-source"
     implementation = f"{_HERE}.word_cnn:SourceCNN"
+    version = 2
 
 
 class DAS(SourceDAS):
