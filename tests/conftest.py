@@ -6,6 +6,8 @@ from hypothesis import settings
 
 # No test reaches the hub: those that need a real model use the cache, which `make models` fills.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# The tests' tensors are tiny, and a second thread only spins while another test has its core.
+os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
