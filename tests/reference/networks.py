@@ -75,8 +75,8 @@ class CNN(Network):
 
     def translate(self, own):
         state = {}
-        for index, kernel in enumerate(own["kernel"].split([3, 4, 5], dim=1)):
-            state[f"convolutions.{index}.weight"] = kernel.permute(2, 0, 1)
+        for index, kernel in enumerate(own["kernel"].split([3, 4, 5])):
+            state[f"convolutions.{index}.weight"] = kernel.permute(1, 2, 0)
             state[f"convolutions.{index}.bias"] = own["bias"][0].chunk(3)[index]
         return state
 

@@ -44,7 +44,7 @@ def test_the_heads_fisher_is_that_of_logistic_regression():
 def test_the_fisher_does_not_depend_on_how_many_examples_go_at_once(monkeypatch):
     job = toy_job("te", [Init()])
     usual = fisher_information(build(job), job.train)
-    monkeypatch.setattr(fisher_module, "_GRADIENTS_AT_ONCE", {"cpu": 3, "cuda": 3})
+    monkeypatch.setattr(fisher_module, "_AT_ONCE", dict.fromkeys(("cpu", "cuda"), (10**6, 24)))
     torch.testing.assert_close(fisher_information(build(job), job.train), usual)
 
 

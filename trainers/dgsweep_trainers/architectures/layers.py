@@ -1,14 +1,19 @@
 """Layers with a leading model axis, initialised as their torch.nn namesakes are."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dgsweep_trainers.architectures.products import product
 from dgsweep_trainers.runtime import Runtime
 from dgsweep_trainers.streams import stream
+
+# How many different rows a dropout mask can have.
+_MASK_PLACES = 2**19
 
 
 class Initialiser:
@@ -37,8 +42,9 @@ class Linear(nn.Module):
         self.bias = draw.uniform(bound or inputs**-0.5, 1, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = torch.baddbmm(self.bias.to(x.dtype), x.flatten(1, -2), self.weight.to(x.dtype))
-        return y.unflatten(1, x.shape[1:-1])
+        y = product(x.flatten(1, -2), self.weight, self.bias)
+        # Autograd makes writing to a view costly.
+        return y if x.dim() == 3 else y.unflatten(1, x.shape[1:-1])
 
 
 class Head(Linear):
@@ -59,8 +65,11 @@ class LayerNorm(nn.Module):
         self.bias = draw.constant(0.0, 1, 1, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        normalised = F.layer_norm(x, x.shape[-1:])
-        return torch.addcmul(self.bias.to(x.dtype), normalised, self.weight.to(x.dtype))
+        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+        if len(weight) == 1:
+            return F.layer_norm(x, x.shape[-1:], weight.flatten(), bias.flatten())
+        shape = (len(x), *[1] * (x.dim() - 2), -1)
+        return torch.addcmul(bias.view(shape), F.layer_norm(x, x.shape[-1:]), weight.view(shape))
 
 
 def keep_mask(like: Tensor, rate: float, generator: torch.Generator | None = None) -> Tensor:
@@ -72,28 +81,46 @@ def keep_mask(like: Tensor, rate: float, generator: torch.Generator | None = Non
     return kept.mul_(1 / (1 - rate)).view(like.shape)
 
 
+@lru_cache(maxsize=8)
+def _long_mask(rate: float, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    draws = keep_mask(torch.empty(size, dtype=dtype), rate, torch.Generator().manual_seed(0))
+    return draws.to(device)
+
+
 class Dropout(nn.Module):
-    """Dropout in which each member has its own stream, and members with equal seeds share masks."""
+    """Dropout in which each member has its own stream, and members with equal seeds share masks.
+
+    Each row of a mask is cut, at a random place, from one long mask that is drawn once. That is
+    ten times faster than drawing every unit, and gives the same masks on any device.
+    """
 
     def __init__(self, rate: float, device: torch.device) -> None:
         super().__init__()
         self.rate = rate
-        self._device = device if device.type == "cuda" else torch.device("cpu")
+        self._runtime = Runtime(device)
         self._seeds: list[int] = []
-        self._generators: dict[int, torch.Generator] = {}
+        self._generators: dict[int, np.random.Generator] = {}
 
     def reseed(self, seeds: list[int]) -> None:
-        self._seeds = seeds
-        self._generators = {
-            seed: torch.Generator(self._device).manual_seed(seed) for seed in set(seeds)
-        }
+        self._seeds, self._generators = seeds, {}
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or not self.rate:
-            return x
-        masks = {
-            seed: keep_mask(x[0], self.rate, source) for seed, source in self._generators.items()
+        return x * self._mask(x) if self.training and self.rate else x
+
+    def in_place(self, x: Tensor) -> Tensor:
+        return x.mul_(self._mask(x)) if self.training and self.rate else x
+
+    def _mask(self, like: Tensor) -> Tensor:
+        self._generators = self._generators or {
+            seed: np.random.default_rng(seed) for seed in set(self._seeds)
         }
-        if len(masks) == 1:
-            return x * masks[self._seeds[0]]
-        return x * torch.stack([masks[seed] for seed in self._seeds])
+        rows, width = like.shape[1:-1].numel(), like.shape[-1]
+        places = {
+            seed: source.integers(_MASK_PLACES, size=rows)
+            for seed, source in self._generators.items()
+        }
+        seeds = self._seeds if len(places) > 1 else self._seeds[:1]
+        chosen = self._runtime.tensor(np.concatenate([places[seed] for seed in seeds]))
+        size = _MASK_PLACES * (2 + width // _MASK_PLACES)
+        windows = _long_mask(self.rate, size, like.dtype, like.device).unfold(0, width, 1)
+        return windows.index_select(0, chosen).view(len(seeds), *like.shape[1:])

@@ -6,7 +6,7 @@ from torch import Tensor
 from dgsweep_trainers.architectures import settings
 from dgsweep_trainers.architectures.backbone import Gates
 from dgsweep_trainers.architectures.layers import Linear
-from dgsweep_trainers.architectures.recurrence import Recurrence
+from dgsweep_trainers.architectures.recurrence import Recurrence, library_recurrence
 from dgsweep_trainers.architectures.word_level import WordLevel, gated
 from dgsweep_trainers.architectures.word_table import Words, spread
 from dgsweep_trainers.examples import Texts
@@ -24,17 +24,23 @@ class LSTM(WordLevel):
 
     def states(self, words: Words, gates: Gates) -> Tensor:
         """The state after each token, as [models, batch, tokens, hidden], before its gate."""
-        projected = self.project(words.vectors.to(self.runtime.compute_dtype))
-        # Products as small as one time step's gain nothing from bfloat16.
-        by_time = spread(projected.to(self.runtime.dtype), words.positions.permute(2, 0, 1))
-        recurrent = self.recurrent.to(self.runtime.dtype)
+        vectors = words.vectors.to(self.runtime.compute_dtype)
+        positions, recurrent = words.positions.permute(2, 0, 1), self.recurrent
         if gates:
             recurrent = recurrent * gates["features"][..., None]
-        return Recurrence.apply(by_time, recurrent).permute(1, 2, 0, 3)
+        if vectors.is_cpu and len(vectors) == 1:
+            weights = (self.project.weight, recurrent, self.project.bias)
+            by_time = library_recurrence(spread(vectors, positions), *weights)
+        else:
+            # Products as small as one time step's gain nothing from bfloat16.
+            projected = spread(self.project(vectors).to(recurrent.dtype), positions)
+            by_time = Recurrence.apply(projected, recurrent).to(vectors.dtype)
+        return by_time.permute(1, 2, 0, 3)
 
     def encode(self, words: Words, gates: Gates) -> Tensor:
         last = (words.lengths - 1)[..., None, None]
-        return self.states(words, gates).take_along_dim(last, dim=2).squeeze(2)
+        states = self.states(words, gates)
+        return states.gather(2, last.expand(-1, -1, -1, self.width)).squeeze(2)
 
     def protection(self, used: Gates) -> dict[str, Tensor]:
         receiving = used["features"].repeat(1, 4)[:, None]
@@ -58,7 +64,8 @@ class AttentionLSTM(LSTM):
 
     def encode(self, words: Words, gates: Gates) -> Tensor:
         states = self.states(words, gates).contiguous()
-        return (self._weights(states, words, gates)[..., None] * states).sum(dim=2)
+        weights = self._weights(states, words, gates).to(states.dtype)
+        return (weights[..., None] * states).sum(dim=2)
 
     def attention(self, texts: Texts, gates: Gates) -> Tensor:
         words = self.prepare(texts)
@@ -66,7 +73,8 @@ class AttentionLSTM(LSTM):
 
     def _weights(self, states: Tensor, words: Words, gates: Gates) -> Tensor:
         units = gated(torch.tanh(self.attend(gated(states, gates, "features"))), gates, "attention")
-        return (units * self.query).sum(-1).masked_fill(words.padding, -torch.inf).softmax(-1)
+        scores = (units.to(self.runtime.dtype) * self.query).sum(-1)
+        return scores.masked_fill(words.padding, -torch.inf).softmax(-1)
 
     def protection(self, used: Gates) -> dict[str, Tensor]:
         units = used["attention"][:, None]

@@ -8,6 +8,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dgsweep_trainers.architectures.products import is_shared
+
+
+def library_recurrence(inputs: Tensor, weight: Tensor, recurrent: Tensor, bias: Tensor) -> Tensor:
+    """`Recurrence` of the projected inputs for a stack of one, by the kernel behind nn.LSTM.
+
+    On a CPU that is twice as fast, although it projects every token.
+    """
+    hidden = recurrent.shape[1]
+    # The kernel wants the output gate last.
+    weight, recurrent, bias = (
+        part.squeeze(0).to(inputs.dtype).roll(-hidden, 1).T.contiguous()
+        for part in (weight, recurrent, bias)
+    )
+    start = inputs.new_zeros(1, inputs.shape[2], hidden)
+    weights = [weight, recurrent, bias.flatten(), bias.new_zeros(len(bias))]
+    learning = torch.is_grad_enabled()
+    states, _, _ = torch.lstm(
+        inputs.squeeze(1), [start, start], weights, True, 1, 0.0, learning, False, False
+    )
+    return states[:, None]
+
 
 class Recurrence(torch.autograd.Function):
     """Maps input projections [time, models, batch, 4 × hidden] to states [..., hidden].
@@ -19,14 +41,15 @@ class Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, projections: Tensor, weight: Tensor) -> Tensor:
         steps, hidden = len(projections), weight.shape[1]
-        gates = projections.clone()
+        gates = projections.clone(memory_format=torch.contiguous_format)
+        weight = weight[:1] if is_shared(weight) else weight
         cells, states = gates.new_zeros(2, steps + 1, *gates.shape[1:3], hidden).unbind()
         squashed = torch.empty_like(cells[1:])
         cell, state = cells.unbind(), states.unbind()
         blocks = (gates, gates[..., : 3 * hidden], *gates.split(hidden, dim=-1), squashed)
         for t, step in enumerate(zip(*(block.unbind() for block in blocks), strict=True)):
             whole, sigmoids, output, admit, forget, candidate, squashed_cell = step
-            whole.baddbmm_(state[t], weight)
+            _add_product(whole, state[t], weight)
             sigmoids.sigmoid_()
             torch.mul(admit, candidate.tanh_(), out=cell[t + 1]).addcmul_(forget, cell[t])
             torch.mul(output, torch.tanh(cell[t + 1], out=squashed_cell), out=state[t + 1])
@@ -56,7 +79,7 @@ class Recurrence(torch.autograd.Function):
         d_next = None
         for d_state, to_cell, forget_now, d_output, d_others, d_whole in reversed(list(steps)):
             if d_next is not None:
-                d_state.baddbmm_(d_next, transposed)
+                _add_product(d_state, d_next, transposed)
             d_cell.addcmul_(d_state, to_cell)
             d_output.mul_(d_state)
             d_others.mul_(d_cell_by_block)
@@ -64,3 +87,9 @@ class Recurrence(torch.autograd.Function):
             d_next = d_whole
         by_model = [part.transpose(0, 1).flatten(1, 2) for part in (states[:-1], d_flat)]
         return d_flat, torch.bmm(by_model[0].mT, by_model[1])
+
+
+def _add_product(total: Tensor, x: Tensor, weight: Tensor) -> None:
+    if len(weight) < len(x):
+        total, x = total.view(1, -1, total.shape[-1]), x.view(1, -1, x.shape[-1])
+    total.baddbmm_(x, weight)

@@ -22,6 +22,7 @@ class WordLevel(ArchitectureSettings):
 class CNN(WordLevel):
     name = "cnn"
     implementation = "dgsweep_trainers.architectures.cnn:CNN"
+    version = 2
 
     filters: Size = 100
     min_width: int = Field(3, ge=1, le=16)
@@ -33,8 +34,6 @@ class LSTM(WordLevel):
     name = "lstm"
     implementation = "dgsweep_trainers.architectures.lstm:LSTM"
     train_defaults: ClassVar[Mapping[str, Any]] = {"epochs": 25, "batch_size": 15}
-    # The recurrence is many small operations, whose overhead a stack shares.
-    stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 3, "cuda": 32}
 
     hidden: Size = 100
 
@@ -50,6 +49,7 @@ class AttentionLSTM(LSTM):
 class Transformer(WordLevel):
     name = "te"
     implementation = "dgsweep_trainers.architectures.transformer:Transformer"
+    version = 2
     train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 35}
     token_cost = 1.2e6
 

@@ -1,11 +1,13 @@
 """Word vectors, of which only those in the stage's training text are parameters."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dgsweep_trainers.architectures.products import summed_by_key
 from dgsweep_trainers.examples import PAD, Texts
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights, copy_rows
@@ -37,8 +39,23 @@ class Words:
 
 def spread(per_word: Tensor, positions: Tensor) -> Tensor:
     """Copies each distinct word's row to the positions where it stands."""
-    rows = per_word.flatten(0, 1).index_select(0, positions.flatten())
-    return rows.unflatten(0, positions.shape)
+    return _Spread.apply(per_word, positions)
+
+
+class _Spread(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, per_word: Tensor, positions: Tensor) -> Tensor:
+        ctx.keys, ctx.shape = positions.flatten(), per_word.shape
+        # Not a view, so that the caller may write to it.
+        result = per_word.new_empty(*positions.shape, *per_word.shape[2:])
+        rows = result.view(-1, *per_word.shape[2:])
+        torch.index_select(per_word.flatten(0, 1), 0, ctx.keys, out=rows)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        rows = gradients[0].reshape(len(ctx.keys), -1).contiguous()
+        return summed_by_key(rows, ctx.keys, ctx.shape[:2].numel()).view(ctx.shape), None
 
 
 class WordTable(nn.Module):

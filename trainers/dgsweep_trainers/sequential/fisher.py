@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.func import functional_call
 
 from dgsweep_trainers.architectures.word_level import WordLevel
@@ -16,8 +17,9 @@ from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights
 
 # The batch size of the HAT authors' EWC, whose estimate `per-batch` reproduces.
 _REFERENCE_BATCH = 20
-# How many gradients are held at once: a CPU wants them in its cache, a GPU wants few launches.
-_GRADIENTS_AT_ONCE = {"cpu": 8, "cuda": 128}
+# How many numbers the gradients held at once may have, and how many tokens their texts: a CPU
+# wants them in its cache, a GPU wants few launches.
+_AT_ONCE = {"cpu": (2**24, 2**12), "cuda": (2**28, 2**16)}
 
 
 def fisher_information(learner: Learner, examples: Examples, per_batch: bool = False) -> Weights:
@@ -46,7 +48,16 @@ def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.nda
     sums = {name: torch.zeros_like(weight) for name, weight in weights.items()}
     word_ids = np.union1d(examples.texts.packed(), [PAD])
     word_sums = runtime.tensor(np.zeros((len(word_ids), backbone.vector_size)))
-    for rows in _equal_sized(groups, _GRADIENTS_AT_ONCE.get(runtime.device.type, 1)):
+    # Matrices are lowered before they are expanded, so that their views stay views.
+    weights |= {n: w.to(runtime.compute_dtype) for n, w in weights.items() if _is_lowered(n, w)}
+    numbers, tokens = _AT_ONCE["cpu" if runtime.device.type == "cpu" else "cuda"]
+    limit = min(
+        numbers // sum(weight.numel() for weight in weights.values()),
+        tokens // (len(groups[0]) * int(examples.texts.lengths.max())),
+    )
+    # Texts of similar length go together, to spare padding.
+    groups = sorted(groups, key=lambda group: (-len(group), -examples.texts.lengths[group].max()))
+    for rows in _equal_sized(groups, max(1, limit)):
         batch = examples[rows]
         if backbone.training:
             backbone.reseed([_dropout_seed(learner, group) for group in rows])
@@ -61,11 +72,15 @@ def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.nda
         loss = learner.cross_entropy(logits, batch).sum()
         of_words, *of_weights = torch.autograd.grad(loss, [vectors, *views.values()])
         for total, gradients in zip(sums.values(), of_weights, strict=True):
-            total += torch.linalg.vecdot(gradients, gradients, dim=0)
+            total += gradients.mul_(gradients).sum(dim=0)
         slots = runtime.tensor(np.searchsorted(word_ids, words.ids.ravel()))
         word_sums.index_add_(0, slots, of_words.flatten(0, 1).square())
     word_sums[0] = 0  # padding
     return sums | {WORD_IDS: torch.from_numpy(word_ids), WORD_ROWS: word_sums}
+
+
+def _is_lowered(name: str, weight: Tensor) -> bool:
+    return name.startswith("backbone.") and weight.shape[-2] > 1
 
 
 def _one_by_one(learner: Learner, examples: Examples, groups: list[np.ndarray]) -> Weights:

@@ -11,6 +11,7 @@ from dgsweep_trainers.weights import WORD_IDS, Weights, add, prefixed, section
 
 # Added to each domain's Fisher in IMM-Mode, so that weights without any take the plain mean.
 _FISHER_FLOOR = 1e-12
+_NO_REDUCTION = 0
 
 
 class Pulled(Learner):
@@ -34,7 +35,7 @@ class Pulled(Learner):
             parts = [self._stiffness(member, name, parameter) for member in self.members]
             stiffness = torch.cat(torch.broadcast_tensors(*parts))
             self.register_buffer(f"anchor{index}", parameter.detach().clone(), False)
-            self.register_buffer(f"stiffness{index}", stiffness, False)
+            self.register_buffer(f"half_stiffness{index}", stiffness / 2, False)
 
     def start_gradients(self, parameters: list[Tensor], gradients: list[Tensor]) -> None:
         if not self._pulled:
@@ -42,8 +43,11 @@ class Pulled(Learner):
             return
         pulls = self._pulls()
         for parameter, gradient in zip(parameters, gradients, strict=True):
-            anchor, stiffness = pulls[parameter]
-            torch.sub(parameter, anchor, out=gradient).mul_(stiffness)
+            anchor, half_stiffness = pulls[parameter]
+            # This is 2 · half_stiffness · (parameter − anchor), in one pass.
+            torch.ops.aten.mse_loss_backward(
+                half_stiffness, parameter, anchor, _NO_REDUCTION, grad_input=gradient
+            )
 
     @torch.no_grad()
     def finish(self) -> None:
