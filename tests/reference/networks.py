@@ -10,6 +10,10 @@ from torch import nn
 from torch.nn import functional as F
 
 
+def gated(x, gates, name):
+    return x * gates[name] if name in gates else x
+
+
 class Network(nn.Module):
     """`gates` are HAT's masks by name. `free` gives, by parameter, how far HAT lets it move."""
 
@@ -20,9 +24,9 @@ class Network(nn.Module):
 
     def forward(self, tokens, lengths, gates=None):
         gates = gates or {}
-        padding = torch.arange(tokens.shape[1]) >= lengths[:, None]
+        padding = torch.arange(tokens.shape[1], device=tokens.device) >= lengths[:, None]
         features = self.encode(self.embedding(tokens), padding, gates)
-        return self.head(features * gates.get("features", 1))
+        return self.head(gated(features, gates, "features"))
 
     def loss(self, logits, labels):
         if logits.shape[1] == 1:
@@ -92,15 +96,13 @@ class LSTM(Network):
     def states(self, x, gates):
         if not gates:
             return self.lstm(x)[0]
-        states, hidden = [], x.new_zeros(1, len(x), self.lstm.hidden_size)
-        cell = hidden
-        for token in x.split(1, dim=1):
-            state, (hidden, cell) = self.lstm(token, (hidden * gates["features"], cell))
-            states.append(state)
-        return torch.cat(states, dim=1)
+        # Gating the state that is fed back is the same as gating the weights that read it.
+        weights = {"weight_hh_l0": self.lstm.weight_hh_l0 * gates["features"]}
+        return torch.func.functional_call(self.lstm, weights, x)[0]
 
     def encode(self, x, padding, gates):
-        return self.states(x, gates)[torch.arange(len(x)), (~padding).sum(1) - 1]
+        texts = torch.arange(len(x), device=x.device)
+        return self.states(x, gates)[texts, (~padding).sum(1) - 1]
 
     def free(self, used):
         units = used["features"]
@@ -132,8 +134,8 @@ class AttentionLSTM(LSTM):
 
     def encode(self, x, padding, gates):
         states = self.states(x, gates)
-        units = torch.tanh(self.attend(states * gates.get("features", 1)))
-        scores = self.query(units * gates.get("attention", 1))
+        units = torch.tanh(self.attend(gated(states, gates, "features")))
+        scores = self.query(gated(units, gates, "attention"))
         return (scores.masked_fill(padding[..., None], -math.inf).softmax(dim=1) * states).sum(1)
 
     def free(self, used):
@@ -152,7 +154,7 @@ class AttentionLSTM(LSTM):
 
 
 class Transformer(Network):
-    def __init__(self, vectors, classes, heads=5, feed_forward=256, dropout=0.1):
+    def __init__(self, vectors, classes, heads=5, feed_forward=256, dropout=0.1, max_tokens=512):
         width = vectors.shape[1]
         super().__init__(vectors, width, classes)
         self.layers = nn.ModuleList(
@@ -160,24 +162,21 @@ class Transformer(Network):
             for _ in range(2)
         )
         self.gate_sizes = {"layer0": feed_forward, "layer1": feed_forward, "features": width}
-        waves = [
-            [
-                (math.cos if i % 2 else math.sin)(t / 1e4 ** ((i - i % 2) / width))
-                for i in range(width)
-            ]
-            for t in range(256)
-        ]
-        self.register_buffer("waves", torch.tensor(waves, dtype=vectors.dtype), persistent=False)
+        column = torch.arange(width, dtype=torch.float64)
+        angles = torch.arange(max_tokens)[:, None] / 1e4 ** ((column - column % 2) / width)
+        waves = torch.where(column % 2 == 1, angles.cos(), angles.sin())
+        self.register_buffer("waves", waves.to(vectors.dtype), persistent=False)
 
     def encode(self, x, padding, gates):
         x = x + self.waves[: x.shape[1]]
         for index, layer in enumerate(self.layers):
-            gate = gates.get(f"layer{index}")
-            if gate is not None:
-                hook = layer.linear2.register_forward_pre_hook(lambda _, x, gate=gate: x[0] * gate)
-            x = layer(x, src_key_padding_mask=padding)
-            if gate is not None:
-                hook.remove()
+            if not gates:
+                x = layer(x, src_key_padding_mask=padding)
+                continue
+            mixed, _ = layer.self_attn(x, x, x, key_padding_mask=padding, need_weights=False)
+            x = layer.norm1(x + layer.dropout1(mixed))
+            units = layer.dropout(F.relu(layer.linear1(x))) * gates[f"layer{index}"]
+            x = layer.norm2(x + layer.dropout2(layer.linear2(units)))
         return x.masked_fill(padding[..., None], 0).sum(1) / (~padding).sum(1, keepdim=True)
 
     def free(self, used):

@@ -21,9 +21,9 @@ def twin_of(job, weights):
     )
 
 
-def batches_of(job):
-    learner = build(job)
-    return lambda epoch: learner.batches(0, epoch)
+def stage_of(job):
+    learner, data = build(job), map(plain.Data.of, (job.train, job.validation))
+    return plain.Stage(job.settings, *data, lambda epoch: learner.batches(0, epoch))
 
 
 def assert_twins(network, job, outcome, masks=(None,)):
@@ -33,17 +33,17 @@ def assert_twins(network, job, outcome, masks=(None,)):
             # A key's bias changes no output. Its gradient is pure rounding, which Adam magnifies.
             value.chunk(3)[1].zero_()
     torch.testing.assert_close(*states, **CLOSE)
-    tokens, lengths, _ = plain.tensors(TARGET)
-    each = [network.probabilities(network(tokens.long(), lengths, gates)) for gates in masks]
     predicted = torch.tensor(outcome.probabilities["final"])
-    torch.testing.assert_close(torch.stack(each).mean(0), predicted, **CLOSE)
+    torch.testing.assert_close(
+        plain.predict(network, plain.Data.of(TARGET), masks), predicted, **CLOSE
+    )
 
 
 def check_chain(architecture, method, order="abc", **options):
     stages = train_chain(architecture, method, order, **options)
     jobs = [job for job, _ in stages]
     network = twin_of(jobs[0], build(jobs[0]).export())
-    plain.train_chain(network, method, jobs, batches_of)
+    plain.train_chain(network, method, [stage_of(job) for job in jobs])
     assert_twins(network, *stages[-1])
     return stages
 
@@ -62,22 +62,36 @@ def test_a_chain_matches(architecture, method):
 def test_pooled_training_with_three_classes_matches(architecture):
     job = toy_job(architecture, [Combined()], "abc", classes=3)
     network = twin_of(job, build(job).export())
-    plain.train_stage(network, job, batches_of(job))
+    plain.train_stage(network, stage_of(job))
     assert_twins(network, job, train(job)[0])
 
 
 @every_architecture
-def test_hat_matches(architecture):
-    method, masks, seen = HAT(sharpness=20), [], torch.zeros(len(VECTORS), dtype=torch.bool)
-    stages = train_chain(architecture, method)
-    network = twin_of(stages[0][0], build(stages[0][0]).export())
-    for job, _ in stages:
-        first = build(job).embedding.detach()[0].cpu()
-        masks.append(
-            plain.train_hat_stage(network, method, job, batches_of(job), first, masks, seen)
-        )
-        seen[job.train.texts.packed()] = True
-    assert_twins(network, *stages[-1], [plain.split_gates(m, network.gate_sizes) for m in masks])
+@pytest.mark.parametrize("clip", [None, 0.05])
+def test_hat_matches(architecture, clip):
+    method = HAT(sharpness=20)
+    stages = train_chain(architecture, method, clip=clip)
+    jobs = [job for job, _ in stages]
+    network = twin_of(jobs[0], build(jobs[0]).export())
+    firsts = [build(job).embedding.detach()[0].cpu() for job in jobs]
+    gates = plain.train_hat_chain(network, method, [stage_of(job) for job in jobs], firsts)
+    assert_twins(network, *stages[-1], gates)
+
+
+def test_the_twins_gated_lstm_gates_the_state_that_is_fed_back():
+    network = NETWORKS["lstm"](torch.tensor(VECTORS), 2, hidden=4).double()
+    x, gate = torch.randn(3, 5, 6).double(), torch.rand(4).double()
+    hidden = cell = x.new_zeros(1, 3, 4)
+    for token in x.split(1, dim=1):
+        _, (hidden, cell) = network.lstm(token, (hidden * gate, cell))
+    torch.testing.assert_close(network.states(x, {"features": gate})[:, -1], hidden[0])
+
+
+@every_architecture
+def test_the_twins_follow_the_device(architecture):
+    network = NETWORKS[architecture](torch.tensor(VECTORS), 2, **SHAPES[architecture])
+    data = plain.Data.of(TARGET)[:2].to("meta")
+    assert all(v.is_meta for v in plain.fisher(network.double().to("meta"), data).values())
 
 
 @pytest.mark.parametrize("option", [{"fisher": "per-batch"}, {"memory": "mean"}], ids=str)
