@@ -80,6 +80,8 @@ class Outcome:
     curve: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int = 0
     seconds: float = 0.0
+    # The parts of `seconds` that the epochs and the final scoring took.
+    phases: dict[str, float] = field(default_factory=dict)
     error: str | None = None
     probabilities: dict[str, np.ndarray] = field(default_factory=dict)
     weights: Weights | None = None

@@ -53,7 +53,7 @@ def train_stack(
     for member, (standing, outcome) in enumerate(zip(loop.standings, outcomes, strict=True)):
         started = time.perf_counter()
         outcome.curve, outcome.best_epoch = standing.curve, standing.best_epoch
-        outcome.error = standing.error
+        outcome.error, outcome.phases["epochs"] = standing.error, standing.seconds
         if outcome.error is None:
             with learner.only(member):
                 _conclude(learner, requests[member], outcome)
@@ -76,7 +76,9 @@ def _conclude(learner: Learner, request: Request, outcome: Outcome) -> None:
     learner.eval()
     with torch.no_grad():
         learner.before_evaluation()
+        started = time.perf_counter()
         outcome.probabilities |= _probabilities(learner, request.scored)
+        outcome.phases["scoring"] = time.perf_counter() - started
         if request.attention:
             outcome.attention = _attention(learner, request.attention)
     if not np.isfinite(outcome.probabilities[MAIN_OUTPUT]).all():

@@ -157,6 +157,7 @@ class StackTrainer:
             "curve": outcome.curve,
             "best_epoch": outcome.best_epoch,
             "seconds": outcome.seconds,
+            "phases": outcome.phases,
             "diagnostics": outcome.diagnostics,
             "attention": [
                 {"row": row, "words": data.words(row), "weights": [round(w, 4) for w in weights]}
