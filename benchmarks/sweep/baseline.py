@@ -1,0 +1,99 @@
+"""One trial in plain PyTorch, and the choice of what `flags` compiles."""
+
+import os
+import time
+from dataclasses import replace
+
+import torch
+
+from benchmarks.sweep.engines import Flags, Plain
+from dgsweep_trainers.runtime import default_device
+from tests.reference import sequential as plain
+from tests.reference.networks import NETWORKS
+
+_REHEARSAL_STEPS = 8
+
+
+def timed_trial(case, corpus, compiled=None):
+    """`plain`, or `flags` if `compiled` says what to compile. Compiling is left out of the time."""
+    entered = time.time()
+    torch.set_num_threads(1)
+    _rehearse(case, corpus, _engine(case, compiled), steps=1)
+    engine = _engine(case, compiled)
+    started = engine.now()
+    with torch.compiler.set_stance("fail_on_recompile"):
+        accuracy = _trial(case, corpus, engine)
+    return {
+        "seconds": engine.now() - started,
+        "epochs": engine.seconds["steps"] + engine.seconds["validation"],
+        "scoring": engine.seconds["scoring"],
+        "accuracy": accuracy,
+        "entered": entered,
+        "left": time.time(),
+        "worker": os.getpid(),
+    }
+
+
+def what_to_compile(case, corpus):
+    """Times a short trial with each choice, and keeps whatever is faster than eager."""
+    torch.set_num_threads(1)
+    choices = {"eager": (), "whole": ("steps", "fisher", "scoring")}
+    if hasattr(case.method, "strength"):
+        choices["penalty"] = ("penalty",)
+    seconds = {}
+    for name, compiled in choices.items():
+        _rehearse(case, corpus, _engine(case, compiled), steps=1)
+        runs = [_rehearse(case, corpus, _engine(case, compiled)) for _ in range(3)]
+        seconds[name] = {phase: min(run[phase] for run in runs) for phase in runs[0]}
+    eager, whole = seconds["eager"], seconds["whole"]
+    compiled = [part for part in ("fisher", "scoring") if whole.get(part, 0) < eager.get(part, 0)]
+    fastest = min(seconds, key=lambda name: seconds[name]["steps"])
+    compiled += {"eager": [], "penalty": ["penalty"], "whole": ["steps", "penalty"]}[fastest]
+    if not hasattr(case.method, "strength"):
+        compiled = [part for part in compiled if part != "penalty"]
+    return {"compiled": compiled, "seconds": seconds}
+
+
+def _engine(case, compiled):
+    device = default_device()
+    return Plain(device) if compiled is None else Flags(device, compiled, case.settings.batch_size)
+
+
+def _rehearse(case, corpus, engine, steps=_REHEARSAL_STEPS):
+    """A trial of two very short stages, in which every shape of the real one occurs."""
+    size = case.settings.batch_size
+    small = replace(
+        corpus,
+        train={name: data[: size + 2] for name, data in corpus.train.items()},
+        validation={n: data[: engine.evaluation_batch] for n, data in corpus.validation.items()},
+        whole={name: data[: 2 * engine.evaluation_batch] for name, data in corpus.whole.items()},
+    )
+    settings = case.settings.model_copy(update={"epochs": 1})
+    rows = [torch.arange(size)] * steps + [torch.arange(2)]
+    _trial(replace(case, settings=settings, ordering=case.ordering[:2]), small, engine, rows)
+    return engine.seconds
+
+
+def _trial(case, corpus, engine, rows=None):
+    """Returns the accuracy on the whole target."""
+    torch.manual_seed(case.seed)
+    device = engine.device
+    network = NETWORKS[case.architecture](corpus.vectors, corpus.classes).to(device)
+
+    def stage(domain):
+        train, validation = corpus.train[domain].to(device), corpus.validation[domain].to(device)
+
+        def batches(epoch):
+            return rows or torch.randperm(len(train), device=device).split(case.settings.batch_size)
+
+        return plain.Stage(case.settings, train, validation, batches)
+
+    stages, every_gates = [stage(domain) for domain in case.ordering], [None]
+    if case.method.name == "hat":
+        firsts = torch.randn(len(stages), sum(network.gate_sizes.values()), device=device)
+        every_gates = plain.train_hat_chain(network, case.method, stages, firsts, engine)
+    else:
+        plain.train_chain(network, case.method, stages, engine)
+    target = corpus.whole[case.target].to(device)
+    predicted = plain.predict(network, target, every_gates, engine).argmax(dim=1)
+    return 100 * (predicted == target.labels).float().mean().item()
