@@ -113,14 +113,10 @@ class LSTM(Network):
         }
 
     def translate(self, own):
-        def reordered(blocks):
-            output, admit, forget, candidate = blocks.chunk(4)
-            return torch.cat([admit, forget, candidate, output])
-
         return {
-            "lstm.weight_ih_l0": reordered(own["project.weight"].T),
-            "lstm.weight_hh_l0": reordered(own["recurrent"].T),
-            "lstm.bias_ih_l0": reordered(own["project.bias"][0]),
+            "lstm.weight_ih_l0": own["projection"],
+            "lstm.weight_hh_l0": own["recurrent"],
+            "lstm.bias_ih_l0": own["bias"][0],
             "lstm.bias_hh_l0": self.lstm.bias_hh_l0,
         }
 

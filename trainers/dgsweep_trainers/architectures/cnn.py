@@ -17,6 +17,7 @@ from dgsweep_trainers.job import Job
 class CNN(WordLevel):
     """A window starts at every real token and reads zero vectors past the end of the text."""
 
+    gates_within = False
     token_budget = 32_768
 
     def __init__(self, job: Job) -> None:
@@ -98,6 +99,6 @@ class BestWindows(torch.autograd.Function):
         rows = torch.arange(table.shape[:3].numel(), device=words.device)
         rows = rows.view(*table.shape[:3], 1).expand_as(words).flatten()
         of_vectors = summed_by_key(
-            table.flatten(0, 2), words.flatten(), vectors.shape[:2].numel(), rows, factor.flatten()
+            table.flatten(0, 2), rows, words.flatten(), vectors.shape[:2].numel(), factor.flatten()
         )
         return of_vectors.view_as(vectors), of_kernel, None, None

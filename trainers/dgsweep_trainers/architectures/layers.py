@@ -105,12 +105,14 @@ class Dropout(nn.Module):
         self._seeds, self._generators = seeds, {}
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self._mask(x) if self.training and self.rate else x
+        return x if (mask := self.mask(x)) is None else x * mask
 
     def in_place(self, x: Tensor) -> Tensor:
-        return x.mul_(self._mask(x)) if self.training and self.rate else x
+        return x if (mask := self.mask(x)) is None else x.mul_(mask)
 
-    def _mask(self, like: Tensor) -> Tensor:
+    def mask(self, like: Tensor) -> Tensor | None:
+        if not self.training or not self.rate:
+            return None
         self._generators = self._generators or {
             seed: np.random.default_rng(seed) for seed in set(self._seeds)
         }

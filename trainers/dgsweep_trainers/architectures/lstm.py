@@ -6,6 +6,7 @@ from torch import Tensor
 from dgsweep_trainers.architectures import settings
 from dgsweep_trainers.architectures.backbone import Gates
 from dgsweep_trainers.architectures.layers import Linear
+from dgsweep_trainers.architectures.products import product
 from dgsweep_trainers.architectures.recurrence import Recurrence, library_recurrence
 from dgsweep_trainers.architectures.word_level import WordLevel, gated
 from dgsweep_trainers.architectures.word_table import Words, spread
@@ -19,22 +20,25 @@ class LSTM(WordLevel):
         super().__init__(job)
         self.width = hidden = job.architecture.hidden
         self.gate_sizes = {"features": hidden}
-        self.project = Linear(self.draw, self.vector_size, 4 * hidden, bound=hidden**-0.5)
-        self.recurrent = self.draw.uniform(hidden**-0.5, hidden, 4 * hidden)
+        # As nn.LSTM lays them out: a row for each unit of each of its four gates.
+        bound = hidden**-0.5
+        self.projection = self.draw.uniform(bound, 4 * hidden, self.vector_size)
+        self.recurrent = self.draw.uniform(bound, 4 * hidden, hidden)
+        self.bias = self.draw.uniform(bound, 1, 4 * hidden)
 
     def states(self, words: Words, gates: Gates) -> Tensor:
         """The state after each token, as [models, batch, tokens, hidden], before its gate."""
         vectors = words.vectors.to(self.runtime.compute_dtype)
-        positions, recurrent = words.positions.permute(2, 0, 1), self.recurrent
-        if gates:
-            recurrent = recurrent * gates["features"][..., None]
+        positions = words.positions.permute(2, 0, 1)
+        recurrent = gated(self.recurrent, gates, "features")
         if vectors.is_cpu and len(vectors) == 1:
-            weights = (self.project.weight, recurrent, self.project.bias)
+            weights = (self.projection, recurrent, self.bias)
             by_time = library_recurrence(spread(vectors, positions), *weights)
         else:
+            projected = product(vectors, self.projection.mT, self.bias)
             # Products as small as one time step's gain nothing from bfloat16.
-            projected = spread(self.project(vectors).to(recurrent.dtype), positions)
-            by_time = Recurrence.apply(projected, recurrent).to(vectors.dtype)
+            projected = spread(projected.to(recurrent.dtype), positions)
+            by_time = Recurrence.apply(projected, recurrent.mT).to(vectors.dtype)
         return by_time.permute(1, 2, 0, 3)
 
     def encode(self, words: Words, gates: Gates) -> Tensor:
@@ -43,11 +47,11 @@ class LSTM(WordLevel):
         return states.gather(2, last.expand(-1, -1, -1, self.width)).squeeze(2)
 
     def protection(self, used: Gates) -> dict[str, Tensor]:
-        receiving = used["features"].repeat(1, 4)[:, None]
+        receiving = used["features"].repeat(1, 4)[..., None]
         return {
-            "project.weight": receiving,
-            "project.bias": receiving,
-            "recurrent": torch.minimum(used["features"][..., None], receiving),
+            "projection": receiving,
+            "recurrent": torch.minimum(receiving, used["features"][:, None]),
+            "bias": receiving.mT,
         }
 
 

@@ -33,7 +33,10 @@ class _SharedProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
         (x, weight), gradient = ctx.saved_tensors, gradients[0].contiguous()
-        return gradient @ weight[0].T, torch.bmm(x.mT, gradient)
+        # The gradient takes the weight's own layout, which may be a transpose.
+        is_transposed = weight.stride(-1) != 1
+        of_weight = torch.bmm(gradient.mT, x).mT if is_transposed else torch.bmm(x.mT, gradient)
+        return gradient @ weight[0].T, of_weight
 
 
 def summed_rows(table: Tensor, rows: Tensor, factors: Tensor | None = None) -> Tensor:
@@ -44,19 +47,15 @@ def summed_rows(table: Tensor, rows: Tensor, factors: Tensor | None = None) -> T
 
 
 def summed_by_key(
-    table: Tensor,
-    keys: Tensor,
-    count: int,
-    rows: Tensor | None = None,
-    factors: Tensor | None = None,
+    table: Tensor, rows: Tensor, keys: Tensor, count: int, factors: Tensor | None = None
 ) -> Tensor:
-    """Adds factors[i] · table[rows[i]] to row keys[i] of `count` rows. By default rows[i] is i.
+    """Adds factors[i] · table[rows[i]] to row keys[i] of `count` rows.
 
     index_add_ would round to the table's precision after every term.
     """
     order, starts = _grouped(keys, count)
     return F.embedding_bag(
-        order if rows is None else rows.index_select(0, order),
+        rows.index_select(0, order),
         table,
         starts,
         mode="sum",

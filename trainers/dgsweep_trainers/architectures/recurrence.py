@@ -16,14 +16,9 @@ def library_recurrence(inputs: Tensor, weight: Tensor, recurrent: Tensor, bias: 
 
     On a CPU that is twice as fast, although it projects every token.
     """
-    hidden = recurrent.shape[1]
-    # The kernel wants the output gate last.
-    weight, recurrent, bias = (
-        part.squeeze(0).to(inputs.dtype).roll(-hidden, 1).T.contiguous()
-        for part in (weight, recurrent, bias)
-    )
-    start = inputs.new_zeros(1, inputs.shape[2], hidden)
-    weights = [weight, recurrent, bias.flatten(), bias.new_zeros(len(bias))]
+    weights = [part.to(inputs.dtype).squeeze(0) for part in (weight, recurrent, bias.flatten(1))]
+    weights.append(torch.zeros_like(weights[-1]))
+    start = inputs.new_zeros(1, inputs.shape[2], recurrent.shape[2])
     learning = torch.is_grad_enabled()
     states, _, _ = torch.lstm(
         inputs.squeeze(1), [start, start], weights, True, 1, 0.0, learning, False, False
@@ -34,8 +29,7 @@ def library_recurrence(inputs: Tensor, weight: Tensor, recurrent: Tensor, bias: 
 class Recurrence(torch.autograd.Function):
     """Maps input projections [time, models, batch, 4 × hidden] to states [..., hidden].
 
-    The four blocks are the output, input and forget gates and the candidate: the first three
-    take the sigmoid, and the last three take their gradient from the cell.
+    The four blocks are nn.LSTM's: the input and forget gates, the candidate and the output gate.
     """
 
     @staticmethod
@@ -46,11 +40,12 @@ class Recurrence(torch.autograd.Function):
         cells, states = gates.new_zeros(2, steps + 1, *gates.shape[1:3], hidden).unbind()
         squashed = torch.empty_like(cells[1:])
         cell, state = cells.unbind(), states.unbind()
-        blocks = (gates, gates[..., : 3 * hidden], *gates.split(hidden, dim=-1), squashed)
+        blocks = (gates, gates[..., : 2 * hidden], *gates.split(hidden, dim=-1), squashed)
         for t, step in enumerate(zip(*(block.unbind() for block in blocks), strict=True)):
-            whole, sigmoids, output, admit, forget, candidate, squashed_cell = step
+            whole, cell_gates, admit, forget, candidate, output, squashed_cell = step
             _add_product(whole, state[t], weight)
-            sigmoids.sigmoid_()
+            cell_gates.sigmoid_()
+            output.sigmoid_()
             torch.mul(admit, candidate.tanh_(), out=cell[t + 1]).addcmul_(forget, cell[t])
             torch.mul(output, torch.tanh(cell[t + 1], out=squashed_cell), out=state[t + 1])
         ctx.save_for_backward(weight, gates, cells, states, squashed)
@@ -60,21 +55,21 @@ class Recurrence(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
         weight, gates, cells, states, squashed = ctx.saved_tensors
         hidden = weight.shape[1]
-        output, admit, forget, candidate = gates.split(hidden, dim=-1)
+        admit, forget, candidate, output = gates.split(hidden, dim=-1)
         # Every factor that does not depend on later steps is computed for all steps at once.
         sigmoid, tanh = torch.ops.aten.sigmoid_backward, torch.ops.aten.tanh_backward
         local = [
-            sigmoid(squashed, output),
             sigmoid(candidate, admit),
             sigmoid(cells[:-1], forget),
             tanh(admit, candidate),
+            sigmoid(squashed, output),
         ]
         d_gates = torch.stack(local, dim=-2)
         d_flat = d_gates.flatten(-2)
         d_states = gradients[0].clone(memory_format=torch.contiguous_format)
         d_cell = torch.zeros_like(cells[0])
         d_cell_by_block, transposed = d_cell.unsqueeze(-2), weight.mT.contiguous()
-        blocks = (d_states, tanh(output, squashed), forget, d_gates[..., 0, :], d_gates[..., 1:, :])
+        blocks = (d_states, tanh(output, squashed), forget, d_gates[..., 3, :], d_gates[..., :3, :])
         steps = zip(*(block.unbind() for block in (*blocks, d_flat)), strict=True)
         d_next = None
         for d_state, to_cell, forget_now, d_output, d_others, d_whole in reversed(list(steps)):
@@ -86,7 +81,7 @@ class Recurrence(torch.autograd.Function):
             d_cell.mul_(forget_now)
             d_next = d_whole
         by_model = [part.transpose(0, 1).flatten(1, 2) for part in (states[:-1], d_flat)]
-        return d_flat, torch.bmm(by_model[0].mT, by_model[1])
+        return d_flat, torch.bmm(by_model[1].mT, by_model[0]).mT
 
 
 def _add_product(total: Tensor, x: Tensor, weight: Tensor) -> None:

@@ -33,6 +33,7 @@ class CNN(WordLevel):
 class LSTM(WordLevel):
     name = "lstm"
     implementation = "dgsweep_trainers.architectures.lstm:LSTM"
+    version = 2
     train_defaults: ClassVar[Mapping[str, Any]] = {"epochs": 25, "batch_size": 15}
 
     hidden: Size = 100

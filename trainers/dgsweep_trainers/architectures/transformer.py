@@ -5,11 +5,12 @@ import torch
 from torch import Tensor, nn
 
 from dgsweep_trainers.architectures import settings
+from dgsweep_trainers.architectures.attention import Attention, Piece, piece_shapes
 from dgsweep_trainers.architectures.backbone import Gates
 from dgsweep_trainers.architectures.layers import Dropout, Initialiser, LayerNorm, Linear
 from dgsweep_trainers.architectures.products import product
 from dgsweep_trainers.architectures.word_level import WordLevel, gated
-from dgsweep_trainers.architectures.word_table import Words, spread
+from dgsweep_trainers.architectures.word_table import Words, spread_sums
 from dgsweep_trainers.job import Job
 
 
@@ -28,24 +29,13 @@ class Layer(nn.Module):
         self.attention_norm, self.output_norm = LayerNorm(draw, width), LayerNorm(draw, width)
 
     def forward(
-        self, x: Tensor, qkv: Tensor, barrier: Tensor, gates: Gates, dropout: Dropout
+        self, x: Tensor, qkv: Tensor, pieces: list[Piece], gates: Gates, dropout: Dropout
     ) -> Tensor:
-        """`x` is [models, batch × tokens, width], and `qkv` is `self.qkv` of it."""
-        mixed = self._attend(qkv, barrier, dropout).view_as(x)
+        """`x` is [models, tokens, width], and `qkv` is `self.qkv` of it."""
+        mixed = Attention.apply(qkv, pieces, self.heads, dropout.mask)
         x = self.attention_norm(dropout.in_place(self.merge(mixed)).add_(x))
         units = gated(dropout.in_place(self.expand(x)).relu_(), gates, self.gate)
         return self.output_norm(dropout.in_place(self.contract(units)).add_(x))
-
-    def _attend(self, qkv: Tensor, barrier: Tensor, dropout: Dropout) -> Tensor:
-        models, tokens = len(qkv), barrier.shape[1]
-        parts = qkv.view(-1, tokens, 3, self.heads, qkv.shape[-1] // (3 * self.heads)).unbind(2)
-        query, key, value = (part.transpose(1, 2).contiguous().flatten(0, 1) for part in parts)
-        scores = torch.baddbmm(barrier, key, query.mT, alpha=query.shape[-1] ** -0.5)
-        # Keys run down the scores and go outermost: softmax is slow over a short inner axis.
-        weights = scores.transpose(0, 1).softmax(dim=0).transpose(0, 1).contiguous()
-        weights = dropout(weights.view(models, -1, tokens * tokens)).view_as(scores)
-        mixed = torch.bmm(weights.mT, value)
-        return mixed.unflatten(0, (-1, self.heads)).transpose(1, 2).contiguous()
 
 
 class Transformer(WordLevel):
@@ -57,29 +47,51 @@ class Transformer(WordLevel):
         names = [f"layer{index}" for index in range(shape.layers)]
         self.layers = nn.ModuleList(Layer(self.draw, self.width, shape, name) for name in names)
         self.gate_sizes = dict.fromkeys(names, shape.feed_forward) | {"features": self.width}
-        self.heads = shape.heads
         waves = job.runtime.tensor(_sinusoids(job.settings.max_tokens, self.width))
         self._waves = waves.to(job.runtime.compute_dtype)
 
     def encode(self, words: Words, gates: Gates) -> Tensor:
-        dtype, padding = self.runtime.compute_dtype, words.padding
-        vectors, waves = words.vectors.to(dtype), self._waves[: padding.shape[-1]]
-        x = spread(vectors, words.positions).add_(waves).flatten(1, 2)
-        barrier = torch.where(padding, -torch.inf, 0.0).to(dtype).flatten(0, 1)
-        barrier = barrier[:, None].expand(-1, self.heads, -1).flatten(0, 1)[..., None]
+        order, pieces, terms = self._lay_out(words)
+        waves = self._waves[: words.positions.shape[-1]].expand(len(terms), -1, -1)
+        table = torch.cat([words.vectors.to(waves.dtype), waves], dim=1)
+        x = spread_sums(table, terms)
         for index, layer in enumerate(self.layers):
             assert isinstance(layer, Layer)
-            # Distinct words and places are far fewer than tokens, except in a batch of one text.
-            if index == 0 and vectors.shape[1] + len(waves) < x.shape[1]:
-                weight = layer.qkv.weight.to(dtype)
-                of_places = product(waves.expand(len(x), -1, -1), weight, layer.qkv.bias)
-                qkv = spread(product(vectors, weight), words.positions).add_(of_places[:, None])
+            if index == 0 and table.shape[1] < x.shape[1]:
+                # Words and places are fewer than tokens. Each brings half of the bias.
+                qkv = spread_sums(product(table, layer.qkv.weight, layer.qkv.bias / 2), terms)
             else:
                 qkv = layer.qkv(x)
-            x = layer(x, qkv, barrier, gates, self.dropout)
-        real = (~padding).to(dtype)[..., None]
-        sums = (x.unflatten(1, padding.shape[1:]) * real).sum(dim=2)
-        return sums.to(self.runtime.dtype) / words.lengths[..., None]
+            x = layer(x, qkv, pieces, gates, self.dropout)
+        parts = x.split([p.padding[0].numel() for p in pieces], 1) if pieces[1:] else [x]
+        sums = [
+            (part.unflatten(1, piece.padding.shape[1:]) * _real(piece, x)).sum(dim=2)
+            for part, piece in zip(parts, pieces, strict=True)
+        ]
+        as_given = torch.cat(sums, dim=1).take_along_dim(order.argsort(dim=1)[..., None], dim=1)
+        return as_given.to(self.runtime.dtype) / words.lengths[..., None]
+
+    def _lay_out(self, words: Words) -> tuple[Tensor, list[Piece], Tensor]:
+        """Gives the texts from longest to shortest, their pieces, and each token's two rows in a
+        table of each model's words and then its places."""
+        (models, distinct), longest = words.ids.shape, words.positions.shape[-1]
+        descending = np.argsort(-words.host_lengths, axis=1, kind="stable")
+        lengths = np.take_along_axis(words.host_lengths, descending, axis=1).max(axis=0)
+        # A GPU loses more to launching pieces than to padding.
+        shapes = piece_shapes(lengths) if words.vectors.is_cpu else [(len(lengths), longest)]
+        order = self.runtime.tensor(descending)
+        model = torch.arange(models, device=order.device).view(-1, 1, 1)
+        word_rows = words.positions.take_along_dim(order[..., None], dim=1) + model * longest
+        places = torch.arange(distinct, distinct + longest, device=order.device)
+        place_rows = model * (distinct + longest) + places
+        rows = torch.stack([word_rows, place_rows.expand_as(word_rows)], dim=-1)
+        padding = words.padding.take_along_dim(order[..., None], dim=1)
+        pieces, terms, text, token = [], [], 0, 0
+        for texts, tokens in shapes:
+            pieces.append(Piece(token, padding[:, text : text + texts, :tokens]))
+            terms.append(rows[:, text : text + texts, :tokens].flatten(1, 2))
+            text, token = text + texts, token + texts * tokens
+        return order, pieces, torch.cat(terms, dim=1)
 
     def protection(self, used: Gates) -> dict[str, Tensor]:
         claims = {}
@@ -89,6 +101,10 @@ class Transformer(WordLevel):
             claims[f"layers.{index}.expand.bias"] = units[:, None]
             claims[f"layers.{index}.contract.weight"] = units[..., None]
         return claims
+
+
+def _real(piece: Piece, like: Tensor) -> Tensor:
+    return (~piece.padding).to(like.dtype)[..., None]
 
 
 def _sinusoids(length: int, width: int) -> np.ndarray:

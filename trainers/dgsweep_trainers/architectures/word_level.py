@@ -1,6 +1,8 @@
 """What the four word-level architectures share."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -15,6 +17,8 @@ from dgsweep_trainers.weights import WORD_ROWS, Weights
 class WordLevel(Backbone):
     # The number of units behind each of HAT's gates.
     gate_sizes: dict[str, int]
+    # Whether `encode` reads any gate.
+    gates_within: ClassVar[bool] = True
 
     def __init__(self, job: Job, dropout: float = 0.0) -> None:
         super().__init__()
@@ -38,6 +42,13 @@ class WordLevel(Backbone):
     def forward(self, words: Words, gates: Gates | None = None) -> Tensor:
         features = self.encode(words, gates or {}).to(self.runtime.dtype)
         return gated(features, gates or {}, "features")
+
+    def under_each(self, words: Words, each_gates: Sequence[Gates]) -> list[Tensor]:
+        """The features under several sets of gates."""
+        if self.gates_within:
+            return [self(words, gates) for gates in each_gates]
+        features = self(words)
+        return [gated(features, gates, "features") for gates in each_gates]
 
     def prepare(self, texts: Texts) -> Words:
         return self.table(texts)

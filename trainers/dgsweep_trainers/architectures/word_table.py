@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dgsweep_trainers.architectures.products import summed_by_key
+from dgsweep_trainers.architectures.products import summed_by_key, summed_rows
 from dgsweep_trainers.examples import PAD, Texts
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights, copy_rows
@@ -24,6 +24,7 @@ class Words:
     vectors: Tensor  # [models, words, size]
     positions: Tensor  # [models, batch, tokens], into the flattened first two axes of `vectors`
     lengths: Tensor  # [models, batch]
+    host_lengths: np.ndarray  # the same, to be read without waiting for a GPU
 
     @property
     def padding(self) -> Tensor:
@@ -39,23 +40,25 @@ class Words:
 
 def spread(per_word: Tensor, positions: Tensor) -> Tensor:
     """Copies each distinct word's row to the positions where it stands."""
-    return _Spread.apply(per_word, positions)
+    return spread_sums(per_word, positions[..., None])
 
 
-class _Spread(torch.autograd.Function):
+def spread_sums(per_word: Tensor, terms: Tensor) -> Tensor:
+    """As `spread`, where the last axis of `terms` lists several rows to add up."""
+    return _SpreadSums.apply(per_word, terms.contiguous())
+
+
+class _SpreadSums(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, per_word: Tensor, positions: Tensor) -> Tensor:
-        ctx.keys, ctx.shape = positions.flatten(), per_word.shape
-        # Not a view, so that the caller may write to it.
-        result = per_word.new_empty(*positions.shape, *per_word.shape[2:])
-        rows = result.view(-1, *per_word.shape[2:])
-        torch.index_select(per_word.flatten(0, 1), 0, ctx.keys, out=rows)
-        return result
+    def forward(ctx: Any, per_word: Tensor, terms: Tensor) -> Tensor:
+        ctx.terms, ctx.shape = terms, per_word.shape
+        return summed_rows(per_word.flatten(0, 1), terms)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        rows = gradients[0].reshape(len(ctx.keys), -1).contiguous()
-        return summed_by_key(rows, ctx.keys, ctx.shape[:2].numel()).view(ctx.shape), None
+        keys, by_token = ctx.terms.flatten(), gradients[0].flatten(0, -2).contiguous()
+        tokens = torch.arange(len(keys), device=keys.device) // ctx.terms.shape[-1]
+        return summed_by_key(by_token, tokens, keys, ctx.shape[:2].numel()).view(ctx.shape), None
 
 
 class WordTable(nn.Module):
@@ -96,6 +99,7 @@ class WordTable(nn.Module):
             self._trainable_vectors(ids) if learning else self.read(ids),
             tensor(positions),
             tensor(texts.lengths.astype(np.int64)),
+            texts.lengths,
         )
 
     def read(self, ids: np.ndarray) -> Tensor:

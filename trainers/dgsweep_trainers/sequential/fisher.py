@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.func import functional_call
 
 from dgsweep_trainers.architectures.word_level import WordLevel
@@ -48,8 +47,9 @@ def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.nda
     sums = {name: torch.zeros_like(weight) for name, weight in weights.items()}
     word_ids = np.union1d(examples.texts.packed(), [PAD])
     word_sums = runtime.tensor(np.zeros((len(word_ids), backbone.vector_size)))
-    # Matrices are lowered before they are expanded, so that their views stay views.
-    weights |= {n: w.to(runtime.compute_dtype) for n, w in weights.items() if _is_lowered(n, w)}
+    matrices = {n for n, w in weights.items() if n.startswith("backbone.") and w.shape[-2] > 1}
+    # They are cast before they are expanded, so that their views stay views.
+    weights |= {name: weights[name].to(runtime.compute_dtype) for name in matrices}
     numbers, tokens = _AT_ONCE["cpu" if runtime.device.type == "cpu" else "cuda"]
     limit = min(
         numbers // sum(weight.numel() for weight in weights.values()),
@@ -71,16 +71,14 @@ def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.nda
         logits = functional_call(learner, views, replace(words, vectors=vectors))
         loss = learner.cross_entropy(logits, batch).sum()
         of_words, *of_weights = torch.autograd.grad(loss, [vectors, *views.values()])
-        for total, gradients in zip(sums.values(), of_weights, strict=True):
-            total += gradients.mul_(gradients).sum(dim=0)
+        for name, gradients in zip(views, of_weights, strict=True):
+            # A matrix's gradients are large and its own; a bias may share its with another.
+            squares = gradients.mul_(gradients) if name in matrices else gradients.square()
+            sums[name] += squares.sum(dim=0)
         slots = runtime.tensor(np.searchsorted(word_ids, words.ids.ravel()))
         word_sums.index_add_(0, slots, of_words.flatten(0, 1).square())
     word_sums[0] = 0  # padding
     return sums | {WORD_IDS: torch.from_numpy(word_ids), WORD_ROWS: word_sums}
-
-
-def _is_lowered(name: str, weight: Tensor) -> bool:
-    return name.startswith("backbone.") and weight.shape[-2] > 1
 
 
 def _one_by_one(learner: Learner, examples: Examples, groups: list[np.ndarray]) -> Weights:

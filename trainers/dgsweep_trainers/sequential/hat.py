@@ -61,7 +61,8 @@ class HardAttention(Learner):
 
     def groups(self) -> dict[str, Group]:
         undecayed: list[Tensor] = [self.backbone.word_vectors(), self.embedding]
-        decayed = [p for p in self.parameters() if all(p is not other for other in undecayed)]
+        moving = [p for p in self.parameters() if p.requires_grad]
+        decayed = [p for p in moving if all(p is not other for other in undecayed)]
         return {"model": Group(list(decayed), undecayed)}
 
     def step(self, batch: Examples, loop: Stepper) -> None:
@@ -93,8 +94,9 @@ class HardAttention(Learner):
             masks = masks[:, -1:]
         elif method.mask == "cumulative":
             masks = masks.amax(dim=1, keepdim=True)
-        words = self.backbone.prepare(texts)
-        each = torch.stack([self._logits(words, mask).log_softmax(-1) for mask in masks.unbind(1)])
+        gates = [self._gates(mask) for mask in masks.unbind(1)]
+        features = self.backbone.under_each(self.backbone.prepare(texts), gates)
+        each = torch.stack([self.head(under_one).log_softmax(-1) for under_one in features])
         return {MAIN_OUTPUT: each.logsumexp(dim=0) - np.log(len(each))}
 
     def attention(self, texts: Texts) -> Tensor | None:
@@ -124,11 +126,16 @@ class HardAttention(Learner):
         claims = {f"backbone.{name}": c for name, c in self.backbone.protection(used).items()}
         claims["head.weight"] = used["features"][..., None]
         for name, parameter in self.named_parameters():
-            if name not in (WORD_ROWS, "embedding"):
-                whole = parameter.new_ones(len(parameter), *[1] * (parameter.dim() - 1))
-                claim = claims.get(name, whole).clone()
-                self.register_buffer(f"claim{len(self._protected)}", claim, False)
-                self._protected.append(parameter)
+            if name in (WORD_ROWS, "embedding"):
+                continue
+            if name not in claims and self.job.settings.clip is None:
+                # It cannot move, so its gradient could matter only to the clipped norm.
+                parameter.requires_grad_(False)
+                continue
+            whole = parameter.new_ones(len(parameter), *[1] * (parameter.dim() - 1))
+            claim = claims.get(name, whole).clone()
+            self.register_buffer(f"claim{len(self._protected)}", claim, False)
+            self._protected.append(parameter)
         for index, member in enumerate(self.job.members):
             assert member.parent
             self.backbone.table.freeze(index, member.parent.weights["seen_words"].numpy())
