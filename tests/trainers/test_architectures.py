@@ -59,7 +59,7 @@ def test_dropout_drops_at_its_rate_in_every_part_of_a_draw(rate):
 
 
 def test_members_share_dropout_masks_only_with_their_seed():
-    dropout = Dropout(0.5, torch.device("cpu"))
+    dropout = Dropout(0.5)
     dropout.reseed([1, 2, 1])
     first, second, third = dropout(torch.ones(3, 100))
     assert torch.equal(first, third)

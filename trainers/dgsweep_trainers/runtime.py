@@ -33,7 +33,7 @@ class Runtime:
     def tensor(self, array: np.ndarray) -> Tensor:
         """Moves an array to the device, as `dtype` if it holds real numbers."""
         dtype = self.dtype if array.dtype.kind == "f" else None
-        return torch.from_numpy(array).to(self.device, dtype, non_blocking=True)
+        return sent(torch.from_numpy(array), self.device, dtype)
 
     def seed_default_generator(self, seed: int) -> None:
         # torch.manual_seed visits every kind of device, which is too slow to do at each step.
@@ -61,6 +61,14 @@ class Runtime:
             "workers": str(self.team.size),
             "torch": torch.__version__,
         }
+
+
+def sent(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Moves a tensor from the CPU, without waiting for a GPU's earlier work."""
+    if device.type == "cuda":
+        # A copy from ordinary memory may wait, whatever non_blocking says.
+        tensor = tensor.contiguous().pin_memory()
+    return tensor.to(device, dtype, non_blocking=True)
 
 
 def default_device() -> torch.device:

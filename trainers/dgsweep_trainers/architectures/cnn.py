@@ -18,7 +18,8 @@ class CNN(WordLevel):
     """A window starts at every real token and reads zero vectors past the end of the text."""
 
     gates_within = False
-    token_budget = 32_768
+    # The more texts at once, the fewer times a word is met anew.
+    token_budget = 2**17
 
     def __init__(self, job: Job) -> None:
         shape = job.architecture

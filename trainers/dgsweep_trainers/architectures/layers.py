@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dgsweep_trainers.architectures.products import product
-from dgsweep_trainers.runtime import Runtime
+from dgsweep_trainers.runtime import Runtime, sent
 from dgsweep_trainers.streams import stream
 
 # How many different rows a dropout mask can have.
@@ -94,15 +94,16 @@ class Dropout(nn.Module):
     ten times faster than drawing every unit, and gives the same masks on any device.
     """
 
-    def __init__(self, rate: float, device: torch.device) -> None:
+    def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
-        self._runtime = Runtime(device)
         self._seeds: list[int] = []
-        self._generators: dict[int, np.random.Generator] = {}
+        self._generators: dict[int, torch.Generator] = {}
 
     def reseed(self, seeds: list[int]) -> None:
-        self._seeds, self._generators = seeds, {}
+        self._seeds = seeds
+        if self.rate:
+            self._generators = {seed: torch.Generator().manual_seed(seed) for seed in set(seeds)}
 
     def forward(self, x: Tensor) -> Tensor:
         return x if (mask := self.mask(x)) is None else x * mask
@@ -113,16 +114,13 @@ class Dropout(nn.Module):
     def mask(self, like: Tensor) -> Tensor | None:
         if not self.training or not self.rate:
             return None
-        self._generators = self._generators or {
-            seed: np.random.default_rng(seed) for seed in set(self._seeds)
-        }
         rows, width = like.shape[1:-1].numel(), like.shape[-1]
         places = {
-            seed: source.integers(_MASK_PLACES, size=rows)
+            seed: torch.randint(_MASK_PLACES, (rows,), generator=source)
             for seed, source in self._generators.items()
         }
         seeds = self._seeds if len(places) > 1 else self._seeds[:1]
-        chosen = self._runtime.tensor(np.concatenate([places[seed] for seed in seeds]))
+        chosen = sent(torch.cat([places[seed] for seed in seeds]), like.device)
         size = _MASK_PLACES * (2 + width // _MASK_PLACES)
         windows = _long_mask(self.rate, size, like.dtype, like.device).unfold(0, width, 1)
         return windows.index_select(0, chosen).view(len(seeds), *like.shape[1:])

@@ -15,6 +15,8 @@ from dgsweep_trainers.job import Job
 
 
 class LSTM(WordLevel):
+    token_budget = 2**14
+
     def __init__(self, job: Job) -> None:
         assert isinstance(job.architecture, settings.LSTM)
         super().__init__(job)

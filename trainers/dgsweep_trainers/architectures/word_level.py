@@ -26,7 +26,7 @@ class WordLevel(Backbone):
         self.draw = Initialiser([member.seed for member in job.members], job.runtime)
         self.table = WordTable(job)
         self.vector_size = self.table.rows.shape[-1]
-        self.dropout = Dropout(dropout, job.runtime.device)
+        self.dropout = Dropout(dropout)
 
     @abstractmethod
     def encode(self, words: Words, gates: Gates) -> Tensor:

@@ -18,7 +18,7 @@ from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights
 _REFERENCE_BATCH = 20
 # How many numbers the gradients held at once may have, and how many tokens their texts: a CPU
 # wants them in its cache, a GPU wants few launches.
-_AT_ONCE = {"cpu": (2**24, 2**12), "cuda": (2**28, 2**16)}
+_AT_ONCE = {"cpu": (2**25, 2**12), "cuda": (2**28, 2**16)}
 
 
 def fisher_information(learner: Learner, examples: Examples, per_batch: bool = False) -> Weights:
