@@ -18,8 +18,10 @@ from avalanche.training import EWC
 from avalanche.training.plugins import EvaluationPlugin
 from torch.utils.data import TensorDataset
 
-from tests.reference import sequential as plain
-from tests.reference.networks import NETWORKS
+# Avalanche installs a package called `tests`, which hides ours.
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests" / "reference"))
+import sequential as plain
+from networks import NETWORKS
 
 
 class TokensOnly(torch.nn.Module):

@@ -1,6 +1,6 @@
 """A method bound to a backbone: the mathematics that the loop optimises."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -13,6 +13,7 @@ from dgsweep_trainers.architectures.backbone import Backbone
 from dgsweep_trainers.examples import Examples, Texts
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.optimiser import Group
+from dgsweep_trainers.settings import MethodSettings
 from dgsweep_trainers.streams import stream, stream_seed
 from dgsweep_trainers.validation import validation_scores
 from dgsweep_trainers.weights import WORD_ROWS, Weights
@@ -147,6 +148,10 @@ class Learner(nn.Module):
         """What a child stage inherits."""
         values = {name: value.detach().cpu().clone() for name, value in self.named_parameters()}
         return self.backbone.portable(values)
+
+    def bequest(self, heirs: Sequence[MethodSettings]) -> Weights:
+        """What the children, whose methods these are, would otherwise each work out."""
+        return {}
 
     # The model axis
 

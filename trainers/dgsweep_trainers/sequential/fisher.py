@@ -1,6 +1,7 @@
 """The diagonal of the empirical Fisher information, for one member of a stack."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -31,12 +32,24 @@ def fisher_information(learner: Learner, examples: Examples, per_batch: bool = F
     learner.eval()
     learner.backbone.train(per_batch)
     summed = _on_the_model_axis if isinstance(learner.backbone, WordLevel) else _one_by_one
-    with torch.enable_grad():
+    with torch.enable_grad(), _weighted_for(learner, examples):
         sums = summed(learner, examples, groups)
     return {
         name: value if name == WORD_IDS else value.cpu() / len(groups)
         for name, value in sums.items()
     }
+
+
+@contextmanager
+def _weighted_for(learner: Learner, examples: Examples) -> Iterator[None]:
+    """Any class weights are those of the examples' own stage, whichever stage measures them."""
+    job, own = learner.job, learner.class_weights
+    if own is not None:
+        learner.class_weights = job.runtime.tensor(examples.balancing_weights(job.classes))
+    try:
+        yield
+    finally:
+        learner.class_weights = own
 
 
 def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.ndarray]) -> Weights:

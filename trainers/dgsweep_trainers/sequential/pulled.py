@@ -1,5 +1,9 @@
 """Init, EWC and IMM: one quadratic pull towards the inherited weights, at different stiffness."""
 
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
 import torch
 from torch import Tensor
 
@@ -7,6 +11,7 @@ from dgsweep_trainers.job import Job, Member
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.sequential.fisher import fisher_information
 from dgsweep_trainers.sequential.settings import EWC, IMMMean, IMMMode
+from dgsweep_trainers.settings import MethodSettings
 from dgsweep_trainers.weights import WORD_IDS, Weights, add, prefixed, section
 
 # Added to each domain's Fisher in IMM-Mode, so that weights without any take the plain mean.
@@ -73,27 +78,40 @@ class Pulled(Learner):
         forgets = isinstance(method, EWC) and method.memory == "last"
         return super().export() | ({} if forgets else prefixed("fisher", self._fisher_sums[index]))
 
+    def bequest(self, heirs: Sequence[MethodSettings]) -> Weights:
+        """The Fisher at these weights, where several heirs would each measure it."""
+        if self.job.runtime.team.size > 1:
+            return {}
+        merged = isinstance(self.job.members[self.members[0]].method, IMMMode)
+        wishes = Counter(_estimator(heir, merged) for heir in heirs)
+        left: Weights = {}
+        for estimator, count in wishes.items():
+            if estimator and count > 1:
+                # If it fails, the heirs try for themselves, and only they fail.
+                with suppress(Exception):
+                    fisher = fisher_information(self, self.job.train, estimator == "per-batch")
+                    left |= prefixed(f"{estimator}-fisher", fisher)
+        return left
+
     def _pulls(self) -> dict[Tensor, tuple[Tensor, Tensor]]:
         buffers = list(self.buffers(recurse=False))
         return dict(zip(self._names, zip(buffers[::2], buffers[1::2], strict=True), strict=True))
 
     def _sum_earlier_fishers(self) -> None:
-        computed: dict[tuple[int, bool], Weights] = {}
+        computed: dict[tuple[int, str], Weights] = {}
         for index, member in enumerate(self.job.members):
             method, parent = member.method, member.parent
             if not parent or not isinstance(method, EWC | IMMMode):
                 continue
             carried = section("fisher", parent.weights)
-            if isinstance(method, IMMMode) and carried:
-                # IMM-Mode's sum already covers the parent's domain, measured before its merge.
+            if not (estimator := _estimator(method, merged=bool(carried))):
                 self._fisher_sums[index] = carried
                 continue
-            per_batch = isinstance(method, EWC) and method.fisher == "per-batch"
-            if (id(parent), per_batch) not in computed:
+            fisher = section(f"{estimator}-fisher", parent.weights)
+            if not (fisher := fisher or computed.get((id(parent), estimator), {})):
                 with self.only(index):
-                    fisher = fisher_information(self, parent.train, per_batch)
-                computed[id(parent), per_batch] = fisher
-            fisher = computed[id(parent), per_batch]
+                    fisher = fisher_information(self, parent.train, estimator == "per-batch")
+                computed[id(parent), estimator] = fisher
             self._fisher_sums[index] = add(fisher, carried)
             self.diagnostics[index]["mean_fisher"] = _mean(fisher)
 
@@ -105,6 +123,16 @@ class Pulled(Learner):
         if member.method.memory == "mean":
             strength /= member.parent.stages
         return (strength * self.backbone.aligned(self._fisher_sums[index], name)).to(parameter)
+
+
+def _estimator(method: MethodSettings, merged: bool) -> str | None:
+    """How a stage measures its parent's Fisher, if it does.
+
+    After a merge, IMM-Mode's sum already covers the parent's domain, as measured before it.
+    """
+    if isinstance(method, EWC):
+        return method.fisher
+    return "per-example" if isinstance(method, IMMMode) and not merged else None
 
 
 def _strength(member: Member) -> float | None:
