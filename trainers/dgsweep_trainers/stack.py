@@ -87,7 +87,7 @@ def _conclude(learner: Learner, request: Request, outcome: Outcome) -> None:
         features = learner.evaluate(learner.representations, request.features)
         outcome.features = {name: values[0] for name, values in features.items()}
     if request.weights:
-        outcome.weights = learner.export()
+        outcome.weights = learner.export() | learner.bequest(request.heirs)
     outcome.model = learner if request.model else None
     outcome.diagnostics = learner.diagnostics[learner.members[0]]
 

@@ -126,6 +126,7 @@ class StackTrainer:
         return Request(
             scored=data.texts[data.scored_rows(stage)],
             weights=stage.key in stack.keep_weights,
+            heirs=stack.heirs.get(stage.key, ()),
             epochs=stage.recipe.epochs,
             attention=data.texts[data.attention_rows()] if data.vocabulary else None,
             features=data.texts[data.feature_rows(stage)] if is_encoder else None,

@@ -1,11 +1,12 @@
 """Groups the stages that remain into stacks, the unit of scheduling."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dgsweep.sweeps.plan import Plan
 from dgsweep.sweeps.stages import Stage
+from dgsweep_trainers.settings import MethodSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +16,8 @@ class Stack:
     keep_weights: frozenset[str] = frozenset()
     # Members that have a record, and train again for their weights or their stack-mates.
     recorded: frozenset[str] = frozenset()
+    # By member, the methods of its children that are still to train.
+    heirs: Mapping[str, tuple[MethodSettings, ...]] = field(default_factory=dict)
 
     @property
     def keys(self) -> list[str]:
@@ -47,14 +50,19 @@ def form_stacks(
     plan: Plan, needed: Collection[str], recorded: Collection[str], device: str
 ) -> list[Stack]:
     """Stacks are cut from the whole plan, so they do not depend on how far a run has come."""
-    parents = {plan.stages[key].parent for key in needed}
-    wanted = {parent.key for parent in parents if parent} | awaited_parents(plan)
+    heirs: dict[str, tuple[MethodSettings, ...]] = {}
+    for child in map(plan.stages.__getitem__, needed):
+        if child.parent:
+            heirs[child.parent.key] = (*heirs.get(child.parent.key, ()), child.recipe.method)
+    wanted = heirs.keys() | awaited_parents(plan)
     stacks = []
     for group in _groups(plan, device):
         stages = tuple(stage for stage in group if stage.key in needed)
         if stages:
             keys = frozenset(stage.key for stage in stages)
-            stacks.append(Stack(stages, keys & wanted, frozenset(k for k in keys if k in recorded)))
+            again = frozenset(key for key in keys if key in recorded)
+            theirs = {key: heirs[key] for key in keys if key in heirs}
+            stacks.append(Stack(stages, keys & wanted, again, theirs))
     return stacks
 
 
