@@ -68,12 +68,14 @@ class StackTrainer:
         if len(stack.stages) == 1:
             cause = failure_cause(error, stack)
             return StackReport(failed={stack.keys[0]: cause}, traceback=traceback.format_exc())
-        # Only the members that also fail alone are at fault.
+        # Halving finds the size that fits in memory, or else the members that are at fault.
         traceback.clear_frames(error.__traceback__)
-        alone = [self.train(replace(stack, stages=(s,)), on_progress) for s in stack.stages]
-        failed = {key: cause for report in alone for key, cause in report.failed.items()}
-        done = tuple(key for report in alone for key in report.done)
-        return StackReport(done, failed, traceback="".join(report.traceback for report in alone))
+        middle = len(stack.stages) // 2
+        parts = (stack.stages[:middle], stack.stages[middle:])
+        halves = [self.train(replace(stack, stages=part), on_progress) for part in parts]
+        failed = {key: cause for report in halves for key, cause in report.failed.items()}
+        done = tuple(key for report in halves for key in report.done)
+        return StackReport(done, failed, traceback="".join(report.traceback for report in halves))
 
     def _train(self, stack: Stack, on_progress: OnProgress) -> StackReport:
         data = StageData(self._shared, stack.stages[0].recipe)
