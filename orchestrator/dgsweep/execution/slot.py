@@ -33,6 +33,27 @@ _TRAIN_ENVIRONMENT = {
 _SHUTDOWN_SECONDS = 5
 
 
+class _LeanTrainer(DataParallelTrainer):
+    """Spares each slot two helper processes, a quarter of its start-up.
+
+    One would serve Ray Data, and the other clean up after workers, which here reserve nothing.
+    No setting turns them off. If Ray renames these private parts, they merely start again.
+    """
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks: dict[Any, str] = {
+            each: type(each).__name__ for each in super()._create_default_callbacks()
+        }
+        for callback, name in callbacks.items():
+            if name == "DatasetsCallback":
+                callback.before_init_train_context = _no_datasets
+        return [each for each, name in callbacks.items() if name != "PlacementGroupCleanerCallback"]
+
+
+def _no_datasets(workers: list[Any]) -> dict[str, list[None]]:
+    return {"dataset_shard_provider": [None] * len(workers)}
+
+
 class KeptTrainer:
     """A Train run whose workers take orders over a private Unix socket."""
 
@@ -46,7 +67,7 @@ class KeptTrainer:
         self._listener.bind(str(Path(self._folder.name, "orders")))
         self._listener.listen()
         # TorchTrainer would open torch's rendezvous port on every interface, even for one worker.
-        trainer = DataParallelTrainer(
+        trainer = _LeanTrainer(
             serve,
             train_loop_config={
                 "shared": shared,
