@@ -7,7 +7,7 @@ from dgsweep_trainers.architectures import settings
 from dgsweep_trainers.architectures.backbone import Gates
 from dgsweep_trainers.architectures.layers import Linear
 from dgsweep_trainers.architectures.products import product
-from dgsweep_trainers.architectures.recurrence import Recurrence, library_recurrence
+from dgsweep_trainers.architectures.recurrence import Recurrence, library_recurrence, suits_library
 from dgsweep_trainers.architectures.word_level import WordLevel, gated
 from dgsweep_trainers.architectures.word_table import Words, spread
 from dgsweep_trainers.examples import Texts
@@ -31,17 +31,14 @@ class LSTM(WordLevel):
     def states(self, words: Words, gates: Gates) -> Tensor:
         """The state after each token, as [models, batch, tokens, hidden], before its gate."""
         vectors = words.vectors.to(self.runtime.compute_dtype)
-        positions = words.positions.permute(2, 0, 1)
         recurrent = gated(self.recurrent, gates, "features")
-        if vectors.is_cpu and len(vectors) == 1:
-            weights = (self.projection, recurrent, self.bias)
-            by_time = library_recurrence(spread(vectors, positions), *weights)
-        else:
-            projected = product(vectors, self.projection.mT, self.bias)
-            # Products as small as one time step's gain nothing from bfloat16.
-            projected = spread(projected.to(recurrent.dtype), positions)
-            by_time = Recurrence.apply(projected, recurrent.mT).to(vectors.dtype)
-        return by_time.permute(1, 2, 0, 3)
+        if suits_library(recurrent):
+            inputs = spread(vectors, words.positions.mT)
+            return library_recurrence(inputs, self.projection, recurrent, self.bias).transpose(1, 2)
+        projected = product(vectors, self.projection.mT, self.bias)
+        # Products as small as one time step's gain nothing from bfloat16.
+        by_time = spread(projected.to(recurrent.dtype), words.positions.permute(2, 0, 1))
+        return Recurrence.apply(by_time, recurrent.mT).to(vectors.dtype).permute(1, 2, 0, 3)
 
     def encode(self, words: Words, gates: Gates) -> Tensor:
         last = (words.lengths - 1)[..., None, None]

@@ -1,6 +1,7 @@
-"""The LSTM recurrence for a stack of models, with a hand-written backward pass.
+"""The LSTM recurrence for a stack of models.
 
-nn.LSTM has no model axis, and autograd would record some ten small operations per time step.
+The kernel behind nn.LSTM has no model axis. On a CPU it is still fastest, called once per model.
+A GPU, and the Fisher with its many models of one text, need them all in each operation.
 """
 
 from typing import Any
@@ -11,25 +12,27 @@ from torch import Tensor
 from dgsweep_trainers.architectures.products import is_shared
 
 
-def library_recurrence(inputs: Tensor, weight: Tensor, recurrent: Tensor, bias: Tensor) -> Tensor:
-    """`Recurrence` of the projected inputs for a stack of one, by the kernel behind nn.LSTM.
+def suits_library(weight: Tensor) -> bool:
+    return weight.is_cpu and not is_shared(weight)
 
-    On a CPU that is twice as fast, although it projects every token.
-    """
-    weights = [part.to(inputs.dtype).squeeze(0) for part in (weight, recurrent, bias.flatten(1))]
-    weights.append(torch.zeros_like(weights[-1]))
-    start = inputs.new_zeros(1, inputs.shape[2], recurrent.shape[2])
-    learning = torch.is_grad_enabled()
-    states, _, _ = torch.lstm(
-        inputs.squeeze(1), [start, start], weights, True, 1, 0.0, learning, False, False
-    )
-    return states[:, None]
+
+def library_recurrence(inputs: Tensor, weight: Tensor, recurrent: Tensor, bias: Tensor) -> Tensor:
+    """Maps inputs [models, time, batch, size] to states [..., hidden], with nn.LSTM's weights."""
+    parts = [part.to(inputs.dtype) for part in (inputs, weight, recurrent, bias.flatten(1))]
+    start = [inputs.new_zeros(1, inputs.shape[2], recurrent.shape[2])] * 2
+    second_bias, learning = inputs.new_zeros(bias.shape[-1]), torch.is_grad_enabled()
+    states = [
+        torch.lstm(x, start, [*weights, second_bias], True, 1, 0.0, learning, False, False)[0]
+        for x, *weights in zip(*parts, strict=True)
+    ]
+    return torch.stack(states)
 
 
 class Recurrence(torch.autograd.Function):
     """Maps input projections [time, models, batch, 4 × hidden] to states [..., hidden].
 
     The four blocks are nn.LSTM's: the input and forget gates, the candidate and the output gate.
+    The backward pass is written out, as autograd would record ten small operations per time step.
     """
 
     @staticmethod

@@ -15,8 +15,8 @@ class WordLevel(ArchitectureSettings):
     """An architecture over trainable word vectors."""
 
     gated = True
-    # On a CPU one model already fills the cache.
-    stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 1, "cuda": 32}
+    # On a CPU, a few models share Python's overhead, which is a third of a small model's step.
+    stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 4, "cuda": 32}
 
 
 class CNN(WordLevel):
@@ -53,6 +53,7 @@ class Transformer(WordLevel):
     version = 2
     train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 35}
     token_cost = 1.2e6
+    stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 1, "cuda": 32}
 
     layers: int = Field(2, ge=1, le=48)
     heads: Size = 5
