@@ -12,6 +12,7 @@ from dgsweep.datasets.suites import Demo
 from dgsweep.execution import stage_data, train
 from dgsweep.store.store import Store
 from dgsweep_trainers.catalog import METHODS
+from dgsweep_trainers.sequential import pulled
 from tests.helpers import dgsweep, plan, predictions, results, run, sweep_file
 
 LSTM = [{"name": "lstm", "hidden": 4}]
@@ -95,6 +96,33 @@ def test_an_exception_fails_one_member_of_a_stack_and_is_retried_next_time(tmp_p
         rows = run(tmp_path, status=1, architectures=LSTM)
     assert [row["error"] for row in rows] == [None, "RuntimeError: no Fisher for ***"]
     assert [row["status"] for row in run(tmp_path, architectures=LSTM)] == ["done", "done"]
+
+
+def test_a_stack_too_large_for_memory_is_halved(tmp_path, monkeypatch):
+    sizes, original = [], train.train_stack
+
+    def with_room_for_two(job, *arguments):
+        if len(job.members) > 2:
+            raise torch.OutOfMemoryError
+        sizes.append(len(job.members))
+        return original(job, *arguments)
+
+    monkeypatch.setattr(train, "train_stack", with_room_for_two)
+    run(tmp_path, methods=["init", "ewc", "imm-mean", "imm-mode"])
+    assert sizes == [1, 2, 2, 2, 2]
+
+
+def test_siblings_share_their_parents_fisher(tmp_path, monkeypatch):
+    measured, original = [], pulled.fisher_information
+
+    def counting(*arguments):
+        measured.append(arguments)
+        return original(*arguments)
+
+    monkeypatch.setattr(pulled, "fisher_information", counting)
+    run(tmp_path, methods=["ewc"], orderings="all")
+    # Three first stages with two children each, and six second stages with one.
+    assert len(measured) == 3 + 6
 
 
 def test_ranked_orderings_follow_the_single_source_runs(tmp_path, trained):

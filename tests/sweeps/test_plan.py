@@ -101,7 +101,14 @@ def test_stacks_cover_the_plan_and_hold_stages_of_one_domain(tmp_path, device):
     stacks = form_stacks(plan, plan.stages, (), device)
     assert sorted(key for stack in stacks for key in stack.keys) == sorted(plan.stages)
     assert all(len({(s.domains, s.depth) for s in stack.stages}) == 1 for stack in stacks)
-    assert max(len(stack.stages) for stack in stacks) == {"cpu": 3, "cuda": 16}[device]
+    assert max(len(stack.stages) for stack in stacks) == {"cpu": 4, "cuda": 16}[device]
+
+
+@pytest.mark.parametrize(("limit", "largest"), [(1000, 2), (10, 1)])
+def test_long_stages_train_alone_on_a_cpu(tmp_path, monkeypatch, limit, largest):
+    monkeypatch.setattr("dgsweep.sweeps.stacks._MOST_ROWS_IN_A_CPU_STACK", limit)
+    plan = planned(tmp_path)
+    assert max(len(stack.stages) for stack in form_stacks(plan, plan.stages, (), "cpu")) == largest
 
 
 def test_an_interrupted_stack_reruns_whole(tmp_path):

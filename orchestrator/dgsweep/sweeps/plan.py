@@ -13,6 +13,7 @@ from dgsweep.analysis.scores import WHOLE
 from dgsweep.analysis.selection import rank_sources, select
 from dgsweep.analysis.study import Study
 from dgsweep.datasets.inputs import Inputs
+from dgsweep.datasets.splits import Split
 from dgsweep.errors import SettingError
 from dgsweep.store.manifest import Manifest, Trial
 from dgsweep.store.store import Store
@@ -36,6 +37,8 @@ class Plan:
     unshared_stages: int
     # The stages that are in the plan from the start, whatever the results.
     certain: frozenset[str]
+    # By domain; empty while the data is still to be downloaded.
+    train_rows: dict[str, int]
 
     @property
     def waiting(self) -> list[Trial]:
@@ -49,7 +52,16 @@ def make_plan(sweep: Sweep, inputs: Inputs, store: Store) -> Plan:
         planner.check_targets()
         trials = [trial for pair in pairs for trial in planner.trials(pair)]
     manifest = replace(planner.manifest, trials=trials)
-    return Plan(manifest, planner.tree.stages, planner.unshared_stages, frozenset(planner.certain))
+    stages, certain = planner.tree.stages, frozenset(planner.certain)
+    return Plan(manifest, stages, planner.unshared_stages, certain, _train_rows(inputs))
+
+
+def _train_rows(inputs: Inputs) -> dict[str, int]:
+    if not inputs.readable:
+        return {}
+    dataset = inputs.dataset
+    numbers = dataset.column("domain")[dataset.column("split") == Split.TRAIN]
+    return {name: int((numbers == number).sum()) for number, name in enumerate(dataset.domains)}
 
 
 class _Planner:

@@ -8,6 +8,9 @@ from dgsweep.sweeps.plan import Plan
 from dgsweep.sweeps.stages import Stage
 from dgsweep_trainers.settings import MethodSettings
 
+# A longer stage gains nothing from a stack, and needs the checkpoints that only a lone stage has.
+_MOST_ROWS_IN_A_CPU_STACK = 5000
+
 
 @dataclass(frozen=True, eq=False)
 class Stack:
@@ -83,6 +86,8 @@ def _groups(plan: Plan, device: str) -> Iterator[list[Stage]]:
         can_stack = recipe.method.stackable and recipe.train.is_stackable
         # When a stage that waits for results joins the plan depends on where a run was stopped.
         can_stack &= stage.key in plan.certain or device != "cpu"
+        rows = sum(plan.train_rows.get(name, 0) for name in stage.domains)
+        can_stack &= rows <= _MOST_ROWS_IN_A_CPU_STACK or device != "cpu"
         groups.setdefault(shape if can_stack else stage.key, []).append(stage)
     for group in groups.values():
         group.sort(key=lambda stage: (stage.parent.key if stage.parent else "", stage.key))
