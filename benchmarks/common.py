@@ -47,13 +47,13 @@ def first_jobs(preset, overrides):
 class Stopwatch:
     """Called after each step. The first steps, which compile kernels, are left out."""
 
-    def __init__(self, steps, warm_up):
-        self._steps, self._warm_up, self._ticks = steps, warm_up, []
+    def __init__(self, steps, warm_up, clock=time.perf_counter):
+        self._steps, self._warm_up, self._clock, self._ticks = steps, warm_up, clock, []
 
     def __call__(self):
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        self._ticks.append(time.perf_counter())
+        self._ticks.append(self._clock())
 
     @property
     def done(self):

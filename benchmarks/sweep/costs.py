@@ -24,7 +24,9 @@ class Work:
     fisher: float = 0.0
 
     def __add__(self, other):
-        return Work(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Work(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     @classmethod
     def of(cls, stages, timing, times=1.0):

@@ -12,7 +12,7 @@ import torch
 
 from dgsweep.datasets.inputs import ROWS
 from dgsweep.datasets.splits import Split
-from dgsweep.execution.stage_data import Shared, StageData
+from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.store.store import Store
 from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.sweep import load_sweep
@@ -94,7 +94,7 @@ class Grid:
         dataset, stages = self._inputs.dataset, self.plan.stages.values()
         recipe = next(iter(stages)).recipe
         tables = {name: self._inputs.table(name) for name in (ROWS, *recipe.tables)}
-        data = StageData(Shared(dataset.domains, len(dataset.labels), tables), recipe)
+        data = StageData(Shared(dataset.domains, dataset.labels, tables), recipe)
         rows = {domain: self.rows_of(domain) for domain in dataset.domains}
         texts = data.texts[np.concatenate([numbers for numbers, _ in rows.values()])]
         words, width = np.union1d(texts.packed(), [0]), int(texts.lengths.max())
@@ -107,7 +107,10 @@ class Grid:
         stage_of = {stage.domains[0]: stage for stage in stages}
         train, validation = {}, {}
         for domain, stage in stage_of.items():
-            for part, examples in ((train, data.train(stage)), (validation, data.validation(stage))):
+            for part, examples in (
+                (train, data.train(stage)),
+                (validation, data.validation(stage)),
+            ):
                 part[domain] = padded(examples.texts, examples.labels)
         whole = {name: padded(data.texts[at], labels) for name, (at, labels) in rows.items()}
         vectors = torch.tensor(data.vectors[words], dtype=torch.float32)

@@ -88,7 +88,7 @@ def run_baseline(side, folder, grid, sample, in_process):
 
 
 def run_avalanche(folder, grid, python, in_process):
-    """The first sampled EWC trial of each architecture, as many at once as the others have slots."""
+    """The first sampled EWC trial of each architecture, one in each slot."""
     corpus = grid.corpus
 
     def run(case):

@@ -73,7 +73,9 @@ class Tables:
                 seconds = (f"{s:,.0f}" for s in (work.epochs, work.fisher, work.scoring))
                 rows.append([f"`{name}`, {label}", work.stages, *seconds, f"{share:.0%}"])
         header = ["Stages", "Epochs (s)", "Fisher and set-up (s)", "Scoring (s)", "Share of peak"]
-        title = f"Time of one slot, by phase; the peak is {self._setting['peak'] / 1e9:,.0f} GFLOP/s"
+        title = (
+            f"Time of one slot, by phase; the peak is {self._setting['peak'] / 1e9:,.0f} GFLOP/s"
+        )
         return _table(title, ["Architecture", *header], rows)
 
     def _epoch_flop(self, architecture):

@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dgsweep_trainers.architectures.attention import Attention, Piece
 from dgsweep_trainers.architectures.layers import Dropout, keep_mask
 from dgsweep_trainers.architectures.recurrence import Recurrence
 from dgsweep_trainers.catalog import ARCHITECTURES
@@ -49,6 +50,31 @@ def test_the_recurrence_has_the_right_gradient():
         torch.randn(s, dtype=torch.float64).requires_grad_() for s in ((4, 2, 3, 8), (2, 2, 8))
     ]
     assert torch.autograd.gradcheck(Recurrence.apply, inputs)
+
+
+def test_attention_has_the_right_gradient_under_dropout():
+    torch.manual_seed(0)
+    paddings = [torch.arange(3) >= torch.tensor([[3, 2], [3, 3]])[..., None], torch.zeros(2, 1, 2)]
+    pieces, dropout = [Piece(0, paddings[0]), Piece(6, paddings[1].bool())], Dropout(0.3)
+
+    def attend(qkv):
+        dropout.reseed([1, 2])
+        return Attention.apply(qkv, pieces, 2, dropout.mask)
+
+    qkv = torch.randn(2, 8, 12, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(attend, [qkv])
+    assert not torch.allclose(attend(qkv), Attention.apply(qkv, pieces, 2, lambda _: None))
+
+
+def test_dropout_masks_look_like_independent_draws():
+    dropout, ones = Dropout(0.1), torch.ones(1, 4000, 50)
+    dropout.reseed([1])
+    first, second = (dropout(ones)[0].numpy() for _ in range(2))
+    np.testing.assert_allclose((first == 0).mean(axis=0), 0.1, atol=0.02)
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    # Between units, between neighbouring rows, and between draws.
+    columns = np.concatenate([first, np.roll(first, 1, axis=0), second], axis=1)
+    assert np.abs(np.corrcoef(columns.T) - np.eye(150)).max() < 0.08
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])

@@ -1,8 +1,10 @@
 """The fast path against plain torch.nn, over whole chains, in float64."""
 
+import numpy as np
 import pytest
 import torch
 
+from dgsweep_trainers.architectures import attention, lstm
 from dgsweep_trainers.sequential.settings import EWC, HAT, Combined, IMMMean, IMMMode, Init
 from tests.reference import sequential as plain
 from tests.reference.networks import NETWORKS
@@ -76,6 +78,21 @@ def test_hat_matches(architecture, clip):
     firsts = [build(job).embedding.detach()[0].cpu() for job in jobs]
     gates = plain.train_hat_chain(network, method, [stage_of(job) for job in jobs], firsts)
     assert_twins(network, *stages[-1], gates)
+
+
+@pytest.mark.parametrize("architecture", ["lstm", "alstm"])
+def test_the_recurrence_that_a_gpu_uses_matches(architecture, monkeypatch):
+    monkeypatch.setattr(lstm, "suits_library", lambda weight: False)
+    check_chain(architecture, EWC(strength=30), "ab")
+    test_hat_matches(architecture, clip=None)
+
+
+@pytest.mark.parametrize("estimator", ["per-example", "per-batch"])
+def test_a_transformer_batch_in_pieces_matches(monkeypatch, estimator):
+    monkeypatch.setattr(attention, "_TOKENS_PER_PIECE", 16)
+    monkeypatch.setattr(attention, "_LENGTH_STEP", 2)
+    assert attention.piece_shapes(np.array([8, 8, 7, 5, 3, 1])) == [(2, 8), (2, 8), (2, 4)]
+    check_chain("te", EWC(strength=30, fisher=estimator), "ab")
 
 
 def test_the_twins_gated_lstm_gates_the_state_that_is_fed_back():

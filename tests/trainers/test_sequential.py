@@ -48,6 +48,25 @@ def test_the_fisher_does_not_depend_on_how_many_examples_go_at_once(monkeypatch)
     torch.testing.assert_close(fisher_information(build(job), job.train), usual)
 
 
+@pytest.mark.parametrize("architecture", SHAPES)
+def test_the_fisher_in_bfloat16_stays_close_to_float64(architecture):
+    jobs = (toy_job(architecture, [Init()], precision=p) for p in ("float64", "bfloat16"))
+    exact, rounded = (fisher_information(build(job), job.train) for job in jobs)
+    for name in exact.keys() - {WORD_IDS}:
+        assert (rounded[name] - exact[name]).norm() < 0.15 * exact[name].norm(), name
+
+
+@pytest.mark.parametrize("method", [EWC(), EWC(fisher="per-batch"), IMMMode()], ids=str)
+def test_a_fisher_left_by_the_parent_is_the_one_that_the_child_would_measure(method):
+    options = {"class_weights": True, "shape": DROPOUT}
+    job = toy_job("cnn", [Init()], **options)
+    job = replace(job, train=job.train[np.r_[0:22:2, 1:7:2]])
+    parents = [train(job, heirs=(method,) * count)[0] for count in (1, 2)]
+    assert parents[0].weights.keys() < parents[1].weights.keys()
+    children = [toy_job("cnn", [after((job, p), method)], "b", **options) for p in parents]
+    assert same_weights(*(train(child)[0].weights for child in children))
+
+
 def second_stage(method, architecture="cnn"):
     [first] = train_chain(architecture, Init(), "a")
     return first, toy_job(architecture, [after(first, method)], "b")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from dgsweep_trainers.job import Member
 from dgsweep_trainers.loop import Loop
 from dgsweep_trainers.sequential.settings import EWC, HAT, IMMMean, IMMMode, Init
 from dgsweep_trainers.settings import TrainSettings
@@ -50,6 +51,14 @@ def test_hat_stacks(architecture):
     [a], [c] = (train_chain(architecture, HAT(), domain) for domain in "ac")
     members = [after(a, HAT()), after(c, HAT(sparsity=0.1, sharpness=50, mask="last"), seed=1)]
     assert_as_if_alone(toy_job(architecture, members, "b", epochs=6, patience=1))
+
+
+@pytest.mark.parametrize("architecture", ["alstm", "te"])
+def test_the_paths_of_a_gpu_and_of_long_texts_stack(architecture, monkeypatch):
+    monkeypatch.setattr("dgsweep_trainers.architectures.lstm.suits_library", lambda weight: False)
+    monkeypatch.setattr("dgsweep_trainers.architectures.attention._TOKENS_PER_PIECE", 16)
+    monkeypatch.setattr("dgsweep_trainers.architectures.attention._LENGTH_STEP", 1)
+    assert_as_if_alone(toy_job(architecture, [Member(Init(), seed) for seed in range(3)]))
 
 
 @pytest.mark.parametrize("architecture", SHAPES)
