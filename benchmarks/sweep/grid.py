@@ -12,9 +12,9 @@ import torch
 
 from dgsweep.datasets.inputs import ROWS
 from dgsweep.datasets.splits import Split
-from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.store.store import Store
 from dgsweep.sweeps.plan import make_plan
+from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.sweep import load_sweep
 from tests.reference.sequential import Data
 

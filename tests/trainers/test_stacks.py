@@ -39,7 +39,7 @@ def test_mixed_methods_parents_and_seeds_stop_and_clip_separately(architecture):
         after(c, IMMMode()),
     ]
     options = {"epochs": 12, "patience": 2, "clip": 0.5, "shape": with_dropout(architecture)}
-    job = toy_job(architecture, members, "b", **options)
+    job = toy_job(architecture, members, "b", lr=0.05, **options)
     # A dropout mask has the batch's padded length, so let every batch reach the same one.
     job = replace(job, train=replace(job.train, texts=job.train.texts.truncated(3)))
     outcomes = assert_as_if_alone(job)
