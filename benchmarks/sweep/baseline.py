@@ -37,20 +37,23 @@ def timed_trial(case, corpus, compiled=None):
 def what_to_compile(case, corpus):
     """Times a short trial with each choice, and keeps whatever is faster than eager."""
     torch.set_num_threads(1)
-    choices = {"eager": (), "whole": ("steps", "fisher", "scoring")}
-    if hasattr(case.method, "strength"):
-        choices["penalty"] = ("penalty",)
-    seconds = {}
-    for name, compiled in choices.items():
+    penalty = ["penalty"] if hasattr(case.method, "strength") else []
+    choices = {"eager": [], "whole": ["steps", "fisher", "scoring", *penalty]}
+    choices |= {"penalty": penalty} if penalty else {}
+    for compiled in choices.values():
         _rehearse(case, corpus, _engine(case, compiled), steps=1)
-        runs = [_rehearse(case, corpus, _engine(case, compiled)) for _ in range(3)]
-        seconds[name] = {phase: min(run[phase] for run in runs) for phase in runs[0]}
+    seconds = {name: {} for name in choices}
+    # Taking turns, and the best of three, keeps a passing load from deciding.
+    for name in [*choices] * 3:
+        engine = _engine(case, choices[name])
+        if engine.device.type == "cpu":
+            engine.now = time.process_time
+        for phase, spent in _rehearse(case, corpus, engine).items():
+            seconds[name][phase] = min(spent, seconds[name].get(phase, spent))
     eager, whole = seconds["eager"], seconds["whole"]
-    compiled = [part for part in ("fisher", "scoring") if whole.get(part, 0) < eager.get(part, 0)]
     fastest = min(seconds, key=lambda name: seconds[name]["steps"])
-    compiled += {"eager": [], "penalty": ["penalty"], "whole": ["steps", "penalty"]}[fastest]
-    if not hasattr(case.method, "strength"):
-        compiled = [part for part in compiled if part != "penalty"]
+    compiled = [part for part in choices[fastest] if part in ("steps", "penalty")]
+    compiled += [part for part in ("fisher", "scoring") if whole.get(part, 0) < eager.get(part, 0)]
     return {"compiled": compiled, "seconds": seconds}
 
 
