@@ -108,8 +108,8 @@ def test_a_stack_too_large_for_memory_is_halved(tmp_path, monkeypatch):
         return original(job, *arguments)
 
     monkeypatch.setattr(train, "train_stack", with_room_for_two)
-    run(tmp_path, methods=["init", "ewc", "imm-mean", "imm-mode"])
-    assert sizes == [1, 2, 2, 2, 2]
+    run(tmp_path, methods=["init", "ewc", "imm-mean"])
+    assert sizes == [1, 1, 2, 1, 2]
 
 
 def test_siblings_share_their_parents_fisher(tmp_path, monkeypatch):

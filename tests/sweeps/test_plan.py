@@ -101,7 +101,7 @@ def test_stacks_cover_the_plan_and_hold_stages_of_one_domain(tmp_path, device):
     stacks = form_stacks(plan, plan.stages, (), device)
     assert sorted(key for stack in stacks for key in stack.keys) == sorted(plan.stages)
     assert all(len({(s.domains, s.depth) for s in stack.stages}) == 1 for stack in stacks)
-    assert max(len(stack.stages) for stack in stacks) == {"cpu": 4, "cuda": 16}[device]
+    assert max(len(stack.stages) for stack in stacks) == {"cpu": 3, "cuda": 16}[device]
 
 
 @pytest.mark.parametrize(("limit", "largest"), [(1000, 2), (10, 1)])

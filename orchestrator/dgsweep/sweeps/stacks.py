@@ -90,7 +90,8 @@ def _groups(plan: Plan, device: str) -> Iterator[list[Stage]]:
         can_stack &= rows <= _MOST_ROWS_IN_A_CPU_STACK or device != "cpu"
         groups.setdefault(shape if can_stack else stage.key, []).append(stage)
     for group in groups.values():
-        group.sort(key=lambda stage: (stage.parent.key if stage.parent else "", stage.key))
+        # Equal methods go together: a stack pays for the costliest pull among its members.
+        group.sort(key=lambda stage: (stage.recipe.key, stage.key))
         limit = group[0].recipe.architecture.stack_limit[device]
         for start in range(0, len(group), limit):
             yield group[start : start + limit]

@@ -16,7 +16,7 @@ class WordLevel(ArchitectureSettings):
 
     gated = True
     # On a CPU, a few models share Python's overhead, which is a third of a small model's step.
-    stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 4, "cuda": 32}
+    stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 3, "cuda": 32}
 
 
 class CNN(WordLevel):
