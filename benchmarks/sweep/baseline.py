@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from benchmarks.sweep.engines import Flags, Plain
@@ -14,15 +15,15 @@ from tests.reference.networks import NETWORKS
 _REHEARSAL_STEPS = 8
 
 
-def timed_trial(case, corpus, compiled=None):
+def timed_trial(case, corpus, draws, compiled=None):
     """`plain`, or `flags` if `compiled` says what to compile. Compiling is left out of the time."""
     entered = time.time()
     torch.set_num_threads(1)
-    _rehearse(case, corpus, _engine(case, compiled), steps=1)
+    _rehearse(case, corpus, draws, _engine(case, compiled), steps=1)
     engine = _engine(case, compiled)
     started = engine.now()
     with torch.compiler.set_stance("fail_on_recompile"):
-        accuracy = _trial(case, corpus, engine)
+        accuracy = _trial(case, corpus, draws, engine)
     return {
         "seconds": engine.now() - started,
         "epochs": engine.seconds["steps"] + engine.seconds["validation"],
@@ -34,21 +35,21 @@ def timed_trial(case, corpus, compiled=None):
     }
 
 
-def what_to_compile(case, corpus):
+def what_to_compile(case, corpus, draws):
     """Times a short trial with each choice, and keeps whatever is faster than eager."""
     torch.set_num_threads(1)
     penalty = ["penalty"] if hasattr(case.method, "strength") else []
     choices = {"eager": [], "whole": ["steps", "fisher", "scoring", *penalty]}
     choices |= {"penalty": penalty} if penalty else {}
     for compiled in choices.values():
-        _rehearse(case, corpus, _engine(case, compiled), steps=1)
+        _rehearse(case, corpus, draws, _engine(case, compiled), steps=1)
     seconds = {name: {} for name in choices}
     # Taking turns, and the best of three, keeps a passing load from deciding.
     for name in [*choices] * 3:
         engine = _engine(case, choices[name])
         if engine.device.type == "cpu":
             engine.now = time.process_time
-        for phase, spent in _rehearse(case, corpus, engine).items():
+        for phase, spent in _rehearse(case, corpus, draws, engine).items():
             seconds[name][phase] = min(spent, seconds[name].get(phase, spent))
     eager, whole = seconds["eager"], seconds["whole"]
     fastest = min(seconds, key=lambda name: seconds[name]["steps"])
@@ -62,7 +63,7 @@ def _engine(case, compiled):
     return Plain(device) if compiled is None else Flags(device, compiled, case.settings.batch_size)
 
 
-def _rehearse(case, corpus, engine, steps=_REHEARSAL_STEPS):
+def _rehearse(case, corpus, draws, engine, steps=_REHEARSAL_STEPS):
     """A trial of two very short stages, in which every shape of the real one occurs."""
     size = case.settings.batch_size
     small = replace(
@@ -72,28 +73,30 @@ def _rehearse(case, corpus, engine, steps=_REHEARSAL_STEPS):
         whole={name: data[: 2 * engine.evaluation_batch] for name, data in corpus.whole.items()},
     )
     settings = case.settings.model_copy(update={"epochs": 1})
-    rows = [torch.arange(size)] * steps + [torch.arange(2)]
-    _trial(replace(case, settings=settings, ordering=case.ordering[:2]), small, engine, rows)
+    epoch = [np.arange(size)] * steps + [np.arange(2)]
+    brief = replace(draws, batches=[[epoch]] * 2, embeddings=draws.embeddings[:2])
+    _trial(replace(case, settings=settings, ordering=case.ordering[:2]), small, brief, engine)
     return engine.seconds
 
 
-def _trial(case, corpus, engine, rows=None):
+def _trial(case, corpus, draws, engine):
     """Returns the accuracy on the whole target."""
     torch.manual_seed(case.seed)
     device = engine.device
-    network = NETWORKS[case.architecture](corpus.vectors, corpus.classes).to(device)
+    network = NETWORKS[case.architecture](corpus.vectors, corpus.classes)
+    network.copy_from(draws.weights).to(device)
 
-    def stage(domain):
-        train, validation = corpus.train[domain].to(device), corpus.validation[domain].to(device)
-
+    def stage(domain, epochs):
         def batches(epoch):
-            return rows or torch.randperm(len(train), device=device).split(case.settings.batch_size)
+            rows = torch.tensor(np.concatenate(epochs[epoch]), device=device)
+            return rows.split([len(step) for step in epochs[epoch]])
 
+        train, validation = corpus.train[domain].to(device), corpus.validation[domain].to(device)
         return plain.Stage(case.settings, train, validation, batches)
 
-    stages, every_gates = [stage(domain) for domain in case.ordering], [None]
+    stages, every_gates = list(map(stage, case.ordering, draws.batches)), [None]
     if case.method.name == "hat":
-        firsts = torch.randn(len(stages), sum(network.gate_sizes.values()), device=device)
+        firsts = [embedding.to(device) for embedding in draws.embeddings]
         every_gates = plain.train_hat_chain(network, case.method, stages, firsts, engine)
     else:
         plain.train_chain(network, case.method, stages, engine)

@@ -3,7 +3,7 @@
 import math
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +12,13 @@ import torch
 
 from dgsweep.datasets.inputs import ROWS
 from dgsweep.datasets.splits import Split
+from dgsweep.execution.jobs import job_of
 from dgsweep.store.store import Store
 from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.sweep import load_sweep
+from dgsweep_trainers.runtime import Runtime
+from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS
 from tests.reference.sequential import Data
 
 METHODS = ("init", "ewc", "imm-mean", "imm-mode", "hat")
@@ -45,6 +48,16 @@ class Corpus:
     train: dict
     validation: dict
     whole: dict
+
+
+@dataclass(frozen=True)
+class Draws:
+    """dgsweep's random draws for a trial. Sharing them makes accuracies comparable."""
+
+    weights: dict
+    # By stage: the rows of each step of each epoch, and HAT's first gate embedding.
+    batches: list
+    embeddings: list
 
 
 class Grid:
@@ -89,12 +102,31 @@ class Grid:
         rows = np.flatnonzero(is_its & (split != Split.UNLABELLED))
         return rows, label[rows]
 
+    def draws(self, case):
+        runtime, learners = Runtime(torch.device("cpu")), []
+        for stage in map(self.plan.stages.get, case.stages):
+            orphan = replace(stage, parent=None)
+            job = job_of([orphan], self._data(stage.recipe), runtime, {})
+            learners.append(stage.recipe.method.build(job))
+        weights = learners[0].export()
+        # The words start from their vectors anyway.
+        weights |= {name: weights[name][:0].clone() for name in (WORD_IDS, WORD_ROWS)}
+        epochs = range(case.settings.epochs)
+        return Draws(
+            weights,
+            [[learner.batches(case.seed, epoch) for epoch in epochs] for learner in learners],
+            [each.embedding.detach()[0] for each in learners if case.method.name == "hat"],
+        )
+
+    def _data(self, recipe):
+        dataset = self._inputs.dataset
+        tables = {name: self._inputs.table(name) for name in (ROWS, *recipe.tables)}
+        return StageData(Shared(dataset.domains, dataset.labels, tables), recipe)
+
     @cached_property
     def corpus(self):
         dataset, stages = self._inputs.dataset, self.plan.stages.values()
-        recipe = next(iter(stages)).recipe
-        tables = {name: self._inputs.table(name) for name in (ROWS, *recipe.tables)}
-        data = StageData(Shared(dataset.domains, dataset.labels, tables), recipe)
+        data = self._data(next(iter(stages)).recipe)
         rows = {domain: self.rows_of(domain) for domain in dataset.domains}
         texts = data.texts[np.concatenate([numbers for numbers, _ in rows.values()])]
         words, width = np.union1d(texts.packed(), [0]), int(texts.lengths.max())

@@ -73,7 +73,9 @@ def trial_file(folder, side, case):
 def run_baseline(side, folder, grid, sample, in_process):
     """`side` is "plain", "flags", or "choices" to find out what `flags` should compile."""
     if side == "choices":
-        tasks = {choice_file(folder, case): (case,) for case in grid.sample(1)[::-1]}
+        tasks = {
+            choice_file(folder, case): (case, grid.draws(case)) for case in grid.sample(1)[::-1]
+        }
         run_each(baseline.what_to_compile, tasks, grid.corpus, in_process)
         return
 
@@ -83,7 +85,9 @@ def run_baseline(side, folder, grid, sample, in_process):
 
     # The Transformer's go first, so that no long trial is left to run alone.
     cases = grid.sample(sample)[::-1]
-    tasks = {trial_file(folder, side, case): (case, compiled(case)) for case in cases}
+    tasks = {
+        trial_file(folder, side, case): (case, grid.draws(case), compiled(case)) for case in cases
+    }
     run_each(baseline.timed_trial, tasks, grid.corpus, in_process)
 
 

@@ -24,7 +24,7 @@ def run_each(function, tasks, corpus, in_process):
     """`tasks` maps the file that a result goes to, to its case and any further arguments."""
     tasks = {str(path): task for path, task in tasks.items() if not path.exists()}
 
-    def trial(config, corpus):
+    def trial(config, corpus, tasks):
         case, *others = tasks[config["path"]]
         result = function(case, corpus, *others)
         write_whole(Path(config["path"]), json.dumps(result).encode())
@@ -32,7 +32,7 @@ def run_each(function, tasks, corpus, in_process):
 
     if in_process or not tasks:
         for path in tasks:
-            trial({"path": path}, corpus)
+            trial({"path": path}, corpus, tasks)
         return
     say = lambda text: print(text, file=sys.stderr)  # noqa: E731
     with connected("local", say), tempfile.TemporaryDirectory() as scratch:
@@ -40,7 +40,7 @@ def run_each(function, tasks, corpus, in_process):
 
         resources = {"cpu": 1, "gpu": _GPU_SHARE if torch.cuda.is_available() else 0}
         results = tune.Tuner(
-            tune.with_resources(tune.with_parameters(trial, corpus=corpus), resources),
+            tune.with_resources(tune.with_parameters(trial, corpus=corpus, tasks=tasks), resources),
             param_space={"path": tune.grid_search(list(tasks))},
             tune_config=tune.TuneConfig(
                 reuse_actors=True,

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -24,7 +24,7 @@ class Backbone(nn.Module):
     # The workers among whom `forward` splits a batch.
     team: Team = ALONE
     # How many padded tokens one evaluation pass takes.
-    token_budget: ClassVar[int] = 8192
+    token_budget: int = 8192
 
     @abstractmethod
     def prepare(self, texts: Texts) -> Any:

@@ -18,8 +18,6 @@ class CNN(WordLevel):
     """A window starts at every real token and reads zero vectors past the end of the text."""
 
     gates_within = False
-    # The more texts at once, the fewer times a word is met anew.
-    token_budget = 2**17
 
     def __init__(self, job: Job) -> None:
         shape = job.architecture
@@ -29,6 +27,8 @@ class CNN(WordLevel):
         self.filters = shape.filters
         self.width = shape.filters * shape.widths
         self.gate_sizes = {"features": self.width}
+        # The more texts at once, the fewer times a word is met anew.
+        self.token_budget = 2**24 // max(shape.filters, 128)
         kernels, biases = [], []
         for width in self.widths:
             bound = (self.vector_size * width) ** -0.5
