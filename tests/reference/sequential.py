@@ -102,9 +102,11 @@ def fisher(network, data, batch_size=1, engine=PLAIN):
         parameters, pieces = trainable(network), data.pieces(batch_size)
         total = {name: torch.zeros_like(p) for name, p in parameters.items()}
         for piece in pieces:
-            loss = engine.objective(network, piece)
-            gradients = torch.autograd.grad(loss, list(parameters.values()))
-            torch._foreach_addcmul_(list(total.values()), gradients, gradients, 1 / len(pieces))
+            # Freeing one table-sized gradient before making the next spares many page faults.
+            network.zero_grad()
+            engine.objective(network, piece).backward()
+            for name, parameter in parameters.items():
+                total[name].addcmul_(parameter.grad, parameter.grad, value=1 / len(pieces))
     network.eval()
     return total
 
