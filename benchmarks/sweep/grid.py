@@ -109,8 +109,8 @@ class Grid:
             job = job_of([orphan], self._data(stage.recipe), runtime, {})
             learners.append(stage.recipe.method.build(job))
         weights = learners[0].export()
-        # The words start from their vectors anyway.
-        weights |= {name: weights[name][:0].clone() for name in (WORD_IDS, WORD_ROWS)}
+        # The words start from their vectors anyway, so only the row of the padding is kept.
+        weights |= {name: weights[name][:1].clone() for name in (WORD_IDS, WORD_ROWS)}
         epochs = range(case.settings.epochs)
         return Draws(
             weights,
