@@ -9,8 +9,9 @@ from dgsweep.analysis.study import Study
 from dgsweep.datasets.corpus import Review
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.suites import Demo
-from dgsweep.execution import stage_data, train
+from dgsweep.execution import train
 from dgsweep.store.store import Store
+from dgsweep.sweeps import stage_data
 from dgsweep_trainers.catalog import METHODS
 from dgsweep_trainers.sequential import pulled
 from tests.helpers import dgsweep, plan, predictions, results, run, sweep_file

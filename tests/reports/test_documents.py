@@ -189,7 +189,7 @@ def test_a_comparison_keeps_to_rows_that_none_of_its_methods_read(tmp_path):
     assert published == [row[2].mean for row in report.summary[0].rows]
     notes = " ".join(report.summary[0].notes)
     assert "on the target's validation and test rows" in notes
-    assert "moe-a read 38 training rows without their labels of kitchen" in notes
+    assert "moe-a read 38 unlabelled training rows of kitchen" in notes
 
 
 def test_an_empty_store_has_no_figures(tmp_path):
