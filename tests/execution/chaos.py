@@ -131,7 +131,7 @@ class Chaos:
             time.sleep(seconds + 1 if limit == 0 else 0)
 
 
-def grow_from_an_empty_head(folder, cluster, sweep, calm):
+def grow_from_an_empty_head(folder, cluster, sweep):
     """Waiting stacks show as demand, new nodes are used, and a local store is relayed to."""
     import ray
 
@@ -156,7 +156,9 @@ def grow_from_an_empty_head(folder, cluster, sweep, calm):
     for _ in range(2):
         cluster.add_node(num_cpus=1, object_store_memory=10**8)
     finish(driver)
-    assert predictions(folder / "local").items() <= calm.items()
+    # Rounding depends on a stage's stack-mates, so only the same sweep gives the same numbers.
+    run(home, **sweep)
+    assert predictions(folder / "local") == predictions(home / "out")
 
 
 def survive(folder, cluster, s3, faults, draws, calm):
@@ -216,7 +218,7 @@ def main():
         try:
             ray.init(cluster.address, log_to_driver=False, logging_level=logging.CRITICAL)
             ray._private.worker.print_to_stdstream = lambda *_, **__: None
-            grow_from_an_empty_head(folder, cluster, {"seeds": 2}, calm)
+            grow_from_an_empty_head(folder, cluster, {"seeds": 2})
             survive(folder, cluster, s3, options.faults, random.Random(options.seed), calm)
         finally:
             ray.shutdown()
