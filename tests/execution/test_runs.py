@@ -206,9 +206,24 @@ def test_noise_in_place_of_the_target_leaves_the_weights_identical(tmp_path, mon
     assert results(tmp_path / "noisy/out") != results(tmp_path / "real/out")
 
 
+def test_tfidf_sees_nothing_of_the_target(tmp_path, monkeypatch):
+    def on_sources(folder):
+        folder.mkdir()
+        run(folder, targets=["books"], orderings="all", methods=["tfidf"])
+        study = Study.open(folder / "out")
+        record = study.record(study.manifest.trials[0].stages[-1])
+        return record.probabilities["final"][study.scorer.domains[record.rows] > 0]
+
+    real = on_sources(tmp_path / "real")
+    with_noise_for("books", monkeypatch)
+    np.testing.assert_array_equal(on_sources(tmp_path / "noisy"), real)
+
+
 def test_no_pooled_method_sees_the_target_and_moe_a_sees_only_its_text(tmp_path, monkeypatch):
     blind = [
-        name for name, kind in METHODS.items() if kind.course == "pooled" and kind.access == "none"
+        name
+        for name, kind in METHODS.items()
+        if kind.course == "pooled" and kind.access == "none" and not kind.network
     ]
     options = {"targets": ["books"], "orderings": "all", "methods": [*blind, "moe-a"]}
     real = weights_by_word(tmp_path / "real", monkeypatch, **options)
