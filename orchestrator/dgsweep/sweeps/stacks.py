@@ -33,19 +33,23 @@ def stages_to_train(
     with_weights: Collection[str],
     given_up: Collection[str] = (),
 ) -> set[str]:
-    """Those without a record, the rest of any interrupted stack, and ancestors without weights."""
+    """Those without a record, their ancestors without weights, and the stack-mates of both."""
     hopeless = set(given_up)
     for key, stage in plan.stages.items():
         if stage.parent and stage.parent.key in hopeless:
             hopeless.add(key)
     missing = plan.stages.keys() - finished.keys() - hopeless
     # Rounding depends on a stack's members, so only rerunning it whole repeats its numbers.
-    needed = missing | {
-        key for key, about in finished.items() if missing.intersection(about["stack"])
-    }
-    for key, stage in reversed(plan.stages.items()):
-        if key in needed and stage.parent and stage.parent.key not in with_weights:
-            needed.add(stage.parent.key)
+    mates: dict[str, set[str]] = {}
+    for key, about in finished.items():
+        for mate in about["stack"]:
+            mates.setdefault(mate, set()).add(key)
+    needed, waiting = set(), set(missing)
+    while waiting:
+        needed.add(key := waiting.pop())
+        parent = plan.stages[key].parent
+        lacking = {parent.key} if parent and parent.key not in with_weights else set()
+        waiting |= (lacking | mates.get(key, set())) - needed
     return needed
 
 
