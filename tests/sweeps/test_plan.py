@@ -122,10 +122,11 @@ def test_an_ancestor_without_weights_trains_again_with_its_stack(tmp_path):
     plan = planned(tmp_path, orderings="all")
     stacks = form_stacks(plan, plan.stages, (), "cpu")
     finished = {key: {"stack": stack.keys} for stack in stacks for key in stack.keys}
-    del finished[next(key for key, stage in plan.stages.items() if stage.depth == 3)]
-    needed = stages_to_train(plan, finished, with_weights=())
-    assert any(plan.stages[key].depth == 1 for key in needed)
-    assert all(needed >= set(s.keys) or needed.isdisjoint(s.keys) for s in stacks)
+    for lost in finished:
+        others = {key: about for key, about in finished.items() if key != lost}
+        needed = stages_to_train(plan, others, with_weights=())
+        assert needed >= {stage.key for stage in plan.stages[lost].chain()}
+        assert all(needed >= set(s.keys) or needed.isdisjoint(s.keys) for s in stacks)
 
 
 def test_planning_imports_neither_torch_nor_ray(tmp_path):
