@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.helpers import dgsweep, predictions, results
 
@@ -80,6 +81,10 @@ def test_a_faulty_plug_in_gets_a_message(old, new, message):
 
 
 def test_the_python_example_runs():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
     exec(SCRIPT, names := {})
+    assert torch.get_num_threads() == 3
+    torch.set_num_threads(threads)
     assert names["labels"] == ["positive", "negative"]
     assert names["table"]["status"].to_pylist() == ["done"] * 8

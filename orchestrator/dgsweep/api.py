@@ -1,6 +1,7 @@
 """dgsweep from a script or a notebook. Each function imports what it needs when it is called."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,7 +27,9 @@ def run(
     from dgsweep.analysis.results import results_table
     from dgsweep.running import open_sweep, run_and_publish
 
-    contents = run_and_publish(*open_sweep(sweep, overrides, out), _console(), address, in_process)
+    programme, store = open_sweep(sweep, overrides, out)
+    with _restoring_torch() if in_process else nullcontext():
+        contents = run_and_publish(programme, store, _console(), address, in_process)
     return results_table(*contents.studies)
 
 
@@ -61,9 +64,9 @@ def export(
     from dgsweep.analysis.collection import Contents
     from dgsweep.serving.export import export_model
 
-    export_model(
-        Contents.open(out).part(part), Path(to), _console(), method, architecture, target, overrides
-    )
+    study = Contents.open(out).part(part)
+    with _restoring_torch():
+        export_model(study, Path(to), _console(), method, architecture, target, overrides)
 
 
 def load(folder: Location, *, trust_code: bool = False) -> "Classifier":
@@ -71,6 +74,19 @@ def load(folder: Location, *, trust_code: bool = False) -> "Classifier":
     from dgsweep.serving.classifier import Classifier
 
     return Classifier(folder, trust_code)
+
+
+@contextmanager
+def _restoring_torch() -> Iterator[None]:
+    """Training tunes its process, and this one is the user's."""
+    import torch
+
+    threads = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_flush_denormal(False)
 
 
 def _console() -> "Console":
