@@ -65,6 +65,13 @@ def test_the_exported_model_predicts_as_the_trained_one(method, store, trained, 
     assert trained[0].last.target == ("new" if trained[0].method.access != "none" else None)
 
 
+@pytest.mark.parametrize("name", ["lstm", "alstm", "te"])
+def test_a_model_trained_in_bfloat16_is_exported_exactly(name, trained, tmp_path):
+    architecture = {"name": name, "train": {"precision": "bfloat16", "epochs": 1}}
+    api.export(swept(tmp_path, architectures=[architecture], methods=["erm"]), tmp_path / "m")
+    assert_as_trained(tmp_path / "m", trained[0])
+
+
 @pytest.mark.parametrize("kind", ["bert", "roberta", "distilbert", "electra", "t5"])
 def test_an_encoder_loads_in_a_stock_pipeline(kind, tiny_model, trained, tmp_path):
     encoder = {"name": "encoder", "model": tiny_model(kind), "train": {"epochs": 1}}

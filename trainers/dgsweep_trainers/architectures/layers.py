@@ -91,7 +91,7 @@ class Dropout(nn.Module):
     """Dropout in which each member has its own stream, and members with equal seeds share masks.
 
     Each row of a mask is cut, at a random place, from one long mask that is drawn once. That is
-    ten times faster than drawing every unit, and gives the same masks on any device.
+    ten times faster than drawing every unit.
     """
 
     def __init__(self, rate: float) -> None:

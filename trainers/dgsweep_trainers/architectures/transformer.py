@@ -47,12 +47,12 @@ class Transformer(WordLevel):
         names = [f"layer{index}" for index in range(shape.layers)]
         self.layers = nn.ModuleList(Layer(self.draw, self.width, shape, name) for name in names)
         self.gate_sizes = dict.fromkeys(names, shape.feed_forward) | {"features": self.width}
-        waves = job.runtime.tensor(_sinusoids(job.settings.max_tokens, self.width))
-        self._waves = waves.to(job.runtime.compute_dtype)
+        self._waves = job.runtime.tensor(_sinusoids(job.settings.max_tokens, self.width))
 
     def encode(self, words: Words, gates: Gates) -> Tensor:
         order, pieces, terms = self._lay_out(words)
-        waves = self._waves[: words.positions.shape[-1]].expand(len(terms), -1, -1)
+        waves = self._waves[: words.positions.shape[-1]].to(self.runtime.compute_dtype)
+        waves = waves.expand(len(terms), -1, -1)
         table = torch.cat([words.vectors.to(waves.dtype), waves], dim=1)
         x = spread_sums(table, terms)
         for index, layer in enumerate(self.layers):
