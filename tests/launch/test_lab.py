@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from dgsweep.datasets.demo import demo_reviews
 from dgsweep.launch.cluster_file import read_cluster_file
 from dgsweep.launch.nodes import Nodes
 from dgsweep.sweeps.sweep import load_sweep
@@ -62,7 +63,8 @@ def lab(tmp_path):
 
 @pytest.mark.usefixtures("lab")
 def test_the_demo_runs_from_launch_to_fetched_report(tmp_path):
-    Path("my $vectors.txt").write_text("the 0.1 0.2 0.3\ngood 0.3 0.2 0.1\n")
+    words = {word for review in demo_reviews(4, 60, 2) for word in review.body.split()}
+    Path("my $vectors.txt").write_text("".join(f"{w} 0.1 0.2 {len(w)}\n" for w in words))
     sweep_file(
         tmp_path,
         "my sweep's.yaml",

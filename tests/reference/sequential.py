@@ -1,6 +1,6 @@
 """The sequential methods as their papers write them: autograd, torch.optim, one example a time.
 
-This is also the benchmarks' baseline, so it does no work that a careful researcher would avoid.
+This is also the benchmarks' baseline, so it is written as a careful researcher would write it.
 """
 
 import copy

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from dgsweep.datasets.inputs import VECTORS
 from dgsweep.store.store import Store
 from dgsweep.sweeps.parts import Programme
 from dgsweep.sweeps.plan import make_plan
@@ -97,6 +98,10 @@ def _look(sweep: Sweep, store: Store) -> tuple[Outlook, set[str], set[str], set[
     finished = store.finished(plan.stages)
     needed = stages_to_train(plan, finished, store.weights.present())
     recipes = dict.fromkeys(stage.recipe for stage in plan.stages.values())
+    # So that `launch` starts no machine for nothing. GloVe would take minutes to read.
+    names = {name for recipe in recipes for name in recipe.tables}
+    if inputs.readable:
+        inputs.check_coverage(sorted(names - ({VECTORS} if inputs.vectors.size else set())))
     components = dict.fromkeys(c for r in recipes for c in (r.architecture, r.method))
     found = Outlook(
         sweep=sweep.document.name,

@@ -119,6 +119,7 @@ def test_vectors_and_tokenizers_that_miss_most_of_the_text_are_refused(tmp_path,
     run = ("--out", tmp_path / "out", "--in-process")
     sweep = own_sweep(tmp_path, vectors="vectors.txt")
     assert "have a vector in" in dgsweep("run", sweep, *run, status=2).output
+    assert "have a vector in" in dgsweep("plan", sweep, status=2).output
     sweep = own_sweep(tmp_path, architectures=[{"name": "encoder", "model": tiny_model()}])
     assert "knows only 0% of the letters" in dgsweep("run", sweep, *run, status=2).output
     assert "letters known" in dgsweep("data", sweep).stdout
