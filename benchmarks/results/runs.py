@@ -16,6 +16,11 @@ RUNS = {
             "seeds=1",
         ],
     ),
+    "sda-cnn-one-seed": (
+        "The SDA paper's grid on the CNN, with one seed",
+        "sda",
+        ["architectures=[cnn]", "seeds=1", "ensembles=orderings", VECTORS],
+    ),
     "sda-cnn": (
         "The SDA paper's grid on the CNN",
         "sda",
