@@ -8,7 +8,6 @@ from multiprocessing import get_context
 
 import torch
 
-from dgsweep.datasets.inputs import ROWS
 from dgsweep.store.store import Store
 from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.stage_data import Shared, StageData
@@ -26,8 +25,7 @@ def first_jobs(preset, overrides):
     jobs = []
     for stage in map(plan.stages.get, plan.manifest.trials[0].stages):
         recipe, dataset = stage.recipe, inputs.dataset
-        tables = {name: inputs.table(name) for name in (ROWS, *recipe.tables)}
-        data = StageData(Shared(dataset.domains, dataset.labels, tables), recipe)
+        data = StageData(Shared.of(inputs, recipe.tables), recipe)
         jobs.append(
             Job(
                 architecture=recipe.architecture,

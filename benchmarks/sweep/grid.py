@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from dgsweep.datasets.inputs import ROWS
 from dgsweep.datasets.splits import Split
 from dgsweep.execution.jobs import job_of
 from dgsweep.store.store import Store
@@ -119,9 +118,7 @@ class Grid:
         )
 
     def _data(self, recipe):
-        dataset = self._inputs.dataset
-        tables = {name: self._inputs.table(name) for name in (ROWS, *recipe.tables)}
-        return StageData(Shared(dataset.domains, dataset.labels, tables), recipe)
+        return StageData(Shared.of(self._inputs, recipe.tables), recipe)
 
     @cached_property
     def corpus(self):

@@ -4,7 +4,6 @@ from rich.console import Console
 
 from dgsweep.analysis.collection import Contents
 from dgsweep.analysis.study import Study
-from dgsweep.datasets.inputs import ROWS
 from dgsweep.execution.demand import Capacity, Machine
 from dgsweep.execution.machines import cluster_machines
 from dgsweep.execution.progress import Progress
@@ -110,9 +109,8 @@ class _Run:
 
     def _shared(self) -> Shared:
         names = {name for stage in self._plan.stages.values() for name in stage.recipe.tables}
-        tables = {name: self._inputs.table(name) for name in (ROWS, *names)}
         self._inputs.check_coverage(sorted(names))
-        return Shared(self._inputs.dataset.domains, self._inputs.dataset.labels, tables)
+        return Shared.of(self._inputs, names)
 
     def _capacity(self, machines: list[Machine], one_at_a_time: bool = False) -> Capacity:
         with self._sweep.document.locating_errors():

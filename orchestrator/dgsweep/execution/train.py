@@ -109,10 +109,8 @@ class StackTrainer:
         parents = {stage.parent for stage in stack.stages}
         inherited = {parent: self._inheritance(parent, data) for parent in parents if parent}
         runtime = Runtime.choose(self._device, stack.stages[0].recipe.train.precision, self._team)
-        job, answers = (
-            job_of(stack.stages, data, runtime, inherited),
-            stack.stages[0].recipe.answers,
-        )
+        job = job_of(stack.stages, data, runtime, inherited)
+        answers = stack.stages[0].recipe.answers
         return replace(job, answers=Answers(self._store.answers, answers)) if answers else job
 
     def _inheritance(self, parent: Stage, data: StageData) -> Inheritance:

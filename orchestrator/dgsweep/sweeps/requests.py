@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Collection
 from functools import cache
 
-from dgsweep.datasets.inputs import ROWS, Inputs
+from dgsweep.datasets.inputs import Inputs
 from dgsweep.errors import InputError
 from dgsweep.store.answers import Answers
 from dgsweep.store.store import Store
@@ -24,8 +24,7 @@ def requests_to_send(
         method, recipe = stage.recipe.method, stage.recipe
         if key in finished or not (isinstance(method, LLM) and method.url and inputs.readable):
             continue
-        tables = {name: inputs.table(name) for name in (ROWS, *recipe.tables)}
-        data = StageData(Shared(inputs.dataset.domains, inputs.dataset.labels, tables), recipe)
+        data = StageData(Shared.of(inputs, recipe.tables), recipe)
         texts = data.texts[data.scored_rows(stage)]
         asked = prompts(method, data.labels, data.train(stage), texts, stage.seed)
         new = set(map(prompt_key, asked)) - known(recipe.answers)

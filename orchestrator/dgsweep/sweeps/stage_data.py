@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from dgsweep.analysis.scores import WHOLE
-from dgsweep.datasets.inputs import ROWS, VECTORS, VOCABULARY
+from dgsweep.datasets.inputs import ROWS, VECTORS, VOCABULARY, Inputs
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.vectors import matrix_of
 from dgsweep.sweeps.stages import Recipe, Stage
@@ -27,6 +27,12 @@ class Shared:
     domains: tuple[str, ...]
     labels: tuple[str, ...]
     tables: Mapping[str, pa.Table]
+
+    @classmethod
+    def of(cls, inputs: Inputs, names: Iterable[str]) -> "Shared":
+        """The rows, and the tables of these names."""
+        tables = {name: inputs.table(name) for name in (ROWS, *names)}
+        return cls(inputs.dataset.domains, inputs.dataset.labels, tables)
 
 
 class StageData:
