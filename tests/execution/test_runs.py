@@ -253,3 +253,23 @@ def test_running_out_of_memory_names_activation_checkpointing(tmp_path, tiny_mod
         tmp_path, status=1, architectures=architectures, methods="erm", train={"max_tokens": 16}
     )
     assert "out of memory; give the encoder `activation_checkpointing: true`" in row["error"]
+
+
+def test_a_stack_that_lacks_one_parent_waits_until_it_can_train_whole(tmp_path, monkeypatch):
+    options = {"orderings": "all", "methods": ["init", "ewc", "hat"], "targets": ["dvd", "kitchen"]}
+    run(tmp_path, out="calm", **options)
+    original, lost = train.StackTrainer._inheritance, []
+
+    def losing_the_first(trainer, parent, data):
+        if not lost:
+            lost.append(parent.key)
+            trainer._store.weights.discard(lost)
+        return original(trainer, parent, data)
+
+    monkeypatch.setattr(train.StackTrainer, "_inheritance", losing_the_first)
+    run(tmp_path, **options)
+    calm, troubled = (Store(tmp_path / name) for name in ("calm", "out"))
+    keys = predictions(tmp_path / "calm").keys()
+    stacks = [{key: s.read_record(key).about["stack"] for key in keys} for s in (calm, troubled)]
+    assert stacks[0] == stacks[1]
+    assert predictions(tmp_path / "out") == predictions(tmp_path / "calm")

@@ -132,6 +132,9 @@ class Schedule:
             if self._blocked_by[stack]:
                 continue
             orphans = [s for s in stack.stages if s.parent and s.parent.key in self._unusable]
+            if any(s.parent and s.parent.key not in self._failed for s in orphans):
+                # That parent is back next round, and rounding depends on a stack's members.
+                orphans = list(stack.stages)
             if len(orphans) < len(stack.stages):
                 rest = tuple(stage for stage in stack.stages if stage not in orphans)
                 self._release(replace(stack, stages=rest))
