@@ -4,6 +4,7 @@ import argparse
 from collections import defaultdict
 from statistics import mean
 
+from dgsweep.analysis.collection import Contents
 from dgsweep.analysis.results import trial_row
 from dgsweep.analysis.study import Study
 from dgsweep.store.store import Store
@@ -16,7 +17,7 @@ COLUMNS = ("Method", "Trials", "Seconds per trial", "Epochs (best)", "Sources", 
 def open_study(out, sweep_name, overrides):
     """A store keeps only its last plan, so a sweep that was run in parts is planned again."""
     if sweep_name is None:
-        return Study.open(out)
+        return Contents.open(out).part(None)
     sweep, store = load_sweep(sweep_name, overrides), Store(out)
     inputs = sweep.inputs()
     return Study(store, make_plan(sweep, inputs, store).manifest, inputs.dataset.rows)

@@ -8,6 +8,7 @@ import sys
 import yaml
 from click.testing import CliRunner
 
+from dgsweep.analysis.collection import Contents
 from dgsweep.cli import main
 from dgsweep.datasets import dataset
 from dgsweep.datasets.corpus import Corpus
@@ -57,6 +58,10 @@ def plan(folder, out="out", **changes):
 
 def results(out):
     return json.loads(dgsweep("results", out, "--format", "json").stdout)
+
+
+def study_of(out):
+    return Contents.open(out).part(None)
 
 
 def start(*arguments, **options):

@@ -9,10 +9,12 @@ import pytest
 
 from benchmarks.results.page import page as results_page
 from benchmarks.results.runs import RUNS
+from dgsweep.sweeps import own_defaults
 from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.sweep import load_sweep
 from dgsweep_trainers.catalog import ARCHITECTURES, METHODS
 from dgsweep_trainers.settings import TrainSettings
+from tests import own_data
 from tests.helpers import dgsweep
 
 ROOT = Path(__file__).parents[1]
@@ -32,6 +34,57 @@ def test_the_sweep_files_and_plan_commands_are_valid(tmp_path, monkeypatch):
         dgsweep("plan", "sweep.yaml")
     for command in commands:
         dgsweep(*shlex.split(command, comments=True))
+
+
+def blocks(page, kind):
+    return re.findall(rf"```{kind}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def follow(block):
+    for line in block.splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        assert program == "dgsweep"
+        dgsweep(*arguments, *["--in-process"] * (arguments[0] == "run"))
+
+
+@pytest.fixture
+def reviews(tmp_path, monkeypatch, tiny_model):
+    """A user's folder, and a default encoder that needs no download."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(own_defaults, "ENGLISH", tiny_model())
+    own_data.save(Path("new.csv"), [["review"], ["this is great"], ["this is awful"]])
+    return own_data.save(Path("reviews.csv"), [own_data.HEADER, *own_data.rows(each=30)])
+
+
+def test_the_readmes_steps_for_own_data(reviews):
+    [steps] = [block for block in blocks("README.md", "sh") if "dgsweep init" in block]
+    follow(steps)
+    assert Path("labelled.csv").read_text().splitlines()[1].startswith("this is great,good,")
+
+
+def test_the_pages_on_own_data_and_export(reviews):
+    follow(blocks("docs/own-data.md", "sh")[0])
+    # The page's pipeline needs an encoder, and on so little text tfidf wins.
+    follow(blocks("docs/export.md", "sh")[0].replace("--to model", "--to model --method erm"))
+    [script] = blocks("docs/export.md", "python")
+    imports, _, call = script.strip().rpartition("\n")
+    names = {}
+    exec(imports, names)
+    assert eval(call, names)[0]["label"] in own_data.CUES
+
+
+def test_the_sweep_file_for_own_data(reviews):
+    stars = {"bad": 1, "fine": 3, "good": 5}
+    rows = [[d, "A title", text, stars[label], n] for n, d, text, label in own_data.rows()]
+    own_data.save(reviews, [["product", "title", "body", "stars", "customer"], *rows])
+    Path("sweep.yaml").write_text(blocks("docs/own-data.md", "yaml")[0])
+    assert "`labels` has no class for '3'" in dgsweep("data", "sweep.yaml").stdout
+
+
+def test_the_readmes_sweep_runs(tmp_path):
+    (tmp_path / "s.yaml").write_text(blocks("README.md", "yaml")[0])
+    smaller = ("--set=data.reviews=40", "--set=train.epochs=1", "--set=vectors=random-10")
+    dgsweep("run", tmp_path / "s.yaml", "--out", tmp_path / "out", "--in-process", *smaller)
 
 
 @every_page

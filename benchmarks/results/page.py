@@ -24,7 +24,7 @@ def recorded(report):
     records = [study.record(key) for key in {k for t in study.manifest.trials for k in t.stages}]
     machines = {"{device}, {precision}".format(**record.about["runtime"]) for record in records}
     tables = [t for section in report.sections if section.key in _SECTIONS for t in section.tables]
-    tables += [t for t in report.tables if t.key.startswith(("policies-", "settings-"))]
+    tables += [t for t in report.tables if t.key.startswith(("policies-", "settings-", "search-"))]
     return {
         "answer": [report.answer.headline, *report.answer.details],
         "cost": f"{len(study.manifest.trials):,} trials in {len(records):,} stages, on"

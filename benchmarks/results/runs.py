@@ -55,6 +55,18 @@ RUNS = {
         "causal",
         ["methods=[erm, causal]", "targets=[kitchen]", "train.epochs=2", "seeds=1"],
     ),
+    "recipe-small-bert": (
+        "Encoder recipes on the small BERT, each with its rate chosen on the sources",
+        "causal",
+        [
+            "methods=[erm, {name: erm, label: ema, train: {averaging: ema, ema_decay: 0.97}},"
+            " {name: erm, label: swad, train: {averaging: swad}},"
+            " {name: erm, label: head first, train: {head_epochs: 1}}]",
+            SMALL_BERT[0],
+            "train={lr: [1e-4, 3e-4], epochs: 3}",
+            "seeds=1",
+        ],
+    ),
     "llm": (
         "A small language model on books",
         "causal-llm",

@@ -4,6 +4,8 @@ import difflib
 import os
 from collections.abc import Iterable
 
+from dgsweep.wording import listed
+
 # The environment variables that hold a user's keys.
 SECRETS = ("HF_TOKEN", "WANDB_API_KEY", "OPENAI_API_KEY")
 
@@ -41,8 +43,7 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
         return f"unknown {kind} {name!r}; there are none here"
     nearest = difflib.get_close_matches(str(name).lower(), options, n=1, cutoff=0.4)
     hint = f"; did you mean {nearest[0]!r}?" if nearest else "."
-    listed = ", ".join(options[:40]) + (", …" if len(options) > 40 else "")
-    return f"unknown {kind} {name!r}{hint} Valid: {listed}"
+    return f"unknown {kind} {name!r}{hint} Valid: {listed(options, 40)}"
 
 
 def choose(kind: str, name: object, valid: Iterable[str], path: Iterable[str | int]) -> str:

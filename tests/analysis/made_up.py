@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from dgsweep.analysis.report import Report
-from dgsweep.analysis.study import Study
 from dgsweep.datasets.splits import Split
 from dgsweep.store.manifest import Manifest, Trial
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
 from dgsweep_trainers.catalog import METHODS
+from tests.helpers import study_of
 
 AMAZON = ("books", "dvd", "electronics", "kitchen")
 
@@ -89,7 +89,7 @@ class MadeUp:
             trials=self.trials,
         )
         self.store.write_manifest(manifest, self._table)
-        return Report(Study.open(self.store.location))
+        return Report(study_of(self.store.location))
 
 
 def cells(report, key):

@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 
 from dgsweep.analysis.report import Report
-from dgsweep.analysis.study import Study
-from tests.helpers import run
+from tests.helpers import run, study_of
 
 
 def test_an_ensemble_scores_the_mean_of_its_members_probabilities(tmp_path):
     grid = {"methods": ["init", "tfidf"], "orderings": {"sample": 2}, "seeds": 3}
     run(tmp_path, **grid, ensembles=["orderings", "seeds"])
-    study = Study.open(tmp_path / "out")
+    study = study_of(tmp_path / "out")
     rows = np.flatnonzero(study.scorer.domains == 3)
     records = [study.record(t.stages[-1]) for t in study.manifest.trials if t.method == "init"]
     each = [record.probabilities["final"][np.isin(record.rows, rows)] for record in records]

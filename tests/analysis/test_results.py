@@ -5,15 +5,14 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from dgsweep.analysis.study import Study
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.suites import Demo
-from tests.helpers import dgsweep, run
+from tests.helpers import dgsweep, run, study_of
 
 
 def test_scores_agree_with_scikit_learn(tmp_path):
     rows = run(tmp_path, data={"name": "demo", "reviews": 90, "classes": 3}, methods=["combined"])
-    study = Study.open(tmp_path / "out")
+    study = study_of(tmp_path / "out")
     data = {k: np.array(v) for k, v in study.store.read_manifest()[1].to_pydict().items()}
     record = study.record(study.manifest.trials[0].stages[-1])
     domain, truth, split = (data[name][record.rows] for name in ("domain", "label", "split"))

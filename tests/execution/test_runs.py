@@ -5,7 +5,6 @@ import pytest
 import safetensors.numpy
 import torch
 
-from dgsweep.analysis.study import Study
 from dgsweep.datasets.corpus import Review
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.suites import Demo
@@ -14,7 +13,7 @@ from dgsweep.store.store import Store
 from dgsweep.sweeps import stage_data
 from dgsweep_trainers.catalog import METHODS
 from dgsweep_trainers.sequential import pulled
-from tests.helpers import dgsweep, plan, predictions, results, run, sweep_file
+from tests.helpers import dgsweep, plan, predictions, results, run, study_of, sweep_file
 
 LSTM = [{"name": "lstm", "hidden": 4}]
 
@@ -133,7 +132,7 @@ def test_ranked_orderings_follow_the_single_source_runs(tmp_path, trained):
     }
     rows = run(tmp_path, methods=["single", "init"], **options)
     assert len(trained) == 3 + 2 * 2
-    study = Study.open(tmp_path / "out")
+    study = study_of(tmp_path / "out")
     data = study.store.read_manifest()[1].to_pydict()
     domain, label, split = (np.array(data[name]) for name in ("domain", "label", "split"))
 
@@ -210,7 +209,7 @@ def test_tfidf_sees_nothing_of_the_target(tmp_path, monkeypatch):
     def on_sources(folder):
         folder.mkdir()
         run(folder, targets=["books"], orderings="all", methods=["tfidf"])
-        study = Study.open(folder / "out")
+        study = study_of(folder / "out")
         record = study.record(study.manifest.trials[0].stages[-1])
         return record.probabilities["final"][study.scorer.domains[record.rows] > 0]
 

@@ -10,11 +10,10 @@ from playwright.sync_api import sync_playwright
 import dgsweep as package
 from dgsweep.analysis import dynamics
 from dgsweep.analysis.report import Report
-from dgsweep.analysis.study import Study
 from dgsweep.reports.figures import charts
 from dgsweep.reports.wandb.runs import planned_runs
 from tests.analysis.made_up import MadeUp
-from tests.helpers import dgsweep, results, run
+from tests.helpers import dgsweep, results, run, study_of
 from tests.reports.conftest import AWKWARD
 
 
@@ -41,7 +40,7 @@ def test_every_kind_of_figure_is_drawn(folder):
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 def test_the_page_leads_with_the_answer_and_needs_nothing_else(folder, awkward_store):
-    report = Report(Study.open(str(awkward_store)))
+    report = Report(study_of(str(awkward_store)))
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
@@ -126,7 +125,7 @@ def test_the_csv_has_the_statistics_as_numbers(folder):
 
 
 def test_forgetting_is_the_fall_on_earlier_sources(awkward_store):
-    study = Study.open(str(awkward_store))
+    study = study_of(str(awkward_store))
     evidence = Report(study).evidence
     arm, falls = evidence.find("alstm", "ewc"), []
     for trial in (each.trial for each in arm.each_run() if each.trial.seed == 0):
@@ -170,7 +169,7 @@ def test_the_metric_drives_selection_and_tables(tmp_path):
         metric="macro-f1",
         data={"name": "demo", "reviews": 60, "classes": 3},
     )
-    report = Report(Study.open(str(tmp_path / "out")))
+    report = Report(study_of(str(tmp_path / "out")))
     assert report.summary[0].rows[0][2].mean == pytest.approx(
         results(tmp_path / "out")[0]["macro_f1"], abs=1e-3
     )
@@ -182,7 +181,7 @@ def test_the_metric_drives_selection_and_tables(tmp_path):
 
 def test_a_comparison_keeps_to_rows_that_none_of_its_methods_read(tmp_path):
     run(tmp_path, methods=["erm", "moe-a"])
-    report = Report(Study.open(str(tmp_path / "out")))
+    report = Report(study_of(str(tmp_path / "out")))
     published = [
         each.content().summary["accuracy"] for each in planned_runs(report, lambda *_: False, False)
     ]

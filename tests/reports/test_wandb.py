@@ -13,14 +13,13 @@ from pathlib import Path
 import pytest
 
 from dgsweep.analysis.report import Report
-from dgsweep.analysis.study import Study
 from dgsweep.reports.wandb import publisher
 from dgsweep.reports.wandb.destination import Destination
 from dgsweep.reports.wandb.runs import planned_runs
 from dgsweep.reports.wandb.view import comparison_view
 from dgsweep.store.store import Store
 from tests.analysis.made_up import MadeUp, cells
-from tests.helpers import dgsweep, results, run, sweep_file
+from tests.helpers import dgsweep, results, run, study_of, sweep_file
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +66,7 @@ def test_offline_runs_hold_the_reports_numbers_and_nothing_is_sent(tmp_path, ser
     monkeypatch.setenv("WANDB_API_KEY", "k" * 40)
     run(tmp_path, seeds=2)
     out = tmp_path / "out"
-    report, runs = Report(Study.open(str(out))), read_back(out)
+    report, runs = Report(study_of(str(out))), read_back(out)
     [summary] = [each for each in runs if "answer" in each["summary"]]
     assert summary["summary"]["answer"].startswith(report.answer.headline)
     for each in (each for each in runs if each is not summary):
@@ -139,7 +138,7 @@ def test_only_a_named_project_goes_online(tmp_path, monkeypatch):
 
 
 def test_review_text_is_published_only_on_request(awkward_store, tmp_path):
-    study = Study.open(str(shutil.copytree(awkward_store, tmp_path / "copy")))
+    study = study_of(str(shutil.copytree(awkward_store, tmp_path / "copy")))
     for wanted in (False, True):
         study.manifest.wandb["text"] = wanted
         *_, summary = planned_runs(Report(study), lambda *_: False, final=True)
@@ -149,7 +148,7 @@ def test_review_text_is_published_only_on_request(awkward_store, tmp_path):
 
 
 def test_the_view_groups_cells_and_shows_the_summary(awkward_store):
-    view = comparison_view(Report(Study.open(str(awkward_store))), "team", "project")
+    view = comparison_view(Report(study_of(str(awkward_store))), "team", "project")
     spec = view._to_model().spec.model_dump_json(by_alias=True)
     assert all(
         part in spec for part in ("tables/targets-1-source", "figures/methods", "label", "trial")

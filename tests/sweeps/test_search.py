@@ -6,10 +6,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from dgsweep.analysis.report import Report
 from dgsweep.analysis.selection import chosen_output, select
-from dgsweep.analysis.study import Study
 from dgsweep.datasets.splits import Split
-from tests.helpers import dgsweep, run, sweep_file
+from tests.analysis.made_up import cells
+from tests.helpers import dgsweep, run, study_of, sweep_file
 from tests.sweeps.test_plan import planned
 
 RATES = {"epochs": 3, "lr": [0.0001, 0.03, 0.003]}
@@ -80,7 +81,7 @@ def test_each_rule_chooses_as_domainbed_defines_it(tmp_path):
         train=RATES,
         select=["source", "leave-one-out", "oracle"],
     )
-    study = Study.open(tmp_path / "out")
+    study = study_of(tmp_path / "out")
     trials, table = study.manifest.trials, study.store.read_manifest()[1]
     domain, label, split = (table[name].to_numpy() for name in ("domain", "label", "split"))
 
@@ -129,3 +130,29 @@ def test_the_report_shows_what_was_chosen_and_ablations_their_real_weights(tmp_p
     assert [json.loads(row["settings"])["alpha"] for row in rows] == [0, 0, 0]
     best = json.loads(max(rows, key=lambda row: row["source_accuracy"])["settings"])
     assert f"train.lr {best['train.lr']} " in dgsweep("report", tmp_path / "out").stdout
+
+
+def test_the_report_shows_what_the_search_saw_and_compares_variants(tmp_path):
+    variant = {"name": "erm", "label": "averaged", "train": {"averaging": "ema"}}
+    options = {"targets": ["dvd", "kitchen"], "orderings": "all", "data": DATA, "train": RATES}
+    rows = run(tmp_path, methods=["erm", variant, "tfidf"], **options)
+    report = Report(study_of(tmp_path / "out"))
+    [table] = [table for table in report.tables if table.key == "search-1-source"]
+    assert table.header[2:] == ["for dvd", "for kitchen", "mean"]
+    seen = {
+        (name, settings, target): cell.mean
+        for name, settings, *scores in table.rows
+        for target, cell in zip(options["targets"], scores, strict=False)
+    }
+    expected = {
+        (row["label"], f"train.lr {json.loads(row['settings'])['train.lr']}", row["target"]): row[
+            "source_accuracy"
+        ]
+        for row in rows
+        if row["method"] == "erm"
+    }
+    assert seen == pytest.approx(expected, abs=1e-3)
+    means = [row[-1].mean for row in table.rows if row[0] == "erm"]
+    assert means == sorted(means, reverse=True)
+    gaps = cells(report, "baselines-1-source")
+    assert (gaps["averaged", "baseline"], gaps["erm", "baseline"]) == ("erm", "tfidf")

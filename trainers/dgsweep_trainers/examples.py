@@ -10,6 +10,11 @@ Rows = np.ndarray | slice | int | None
 PAD = 0
 
 
+def starts_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each text begins when their tokens lie end to end."""
+    return np.cumsum(lengths) - lengths
+
+
 @dataclass(frozen=True)
 class Texts:
     """An array of texts, of any shape. `values` may be shared memory: never write to it."""
@@ -36,7 +41,7 @@ class Texts:
     def packed(self) -> np.ndarray:
         """The tokens of all texts, end to end."""
         lengths = self.lengths.ravel()
-        shifts = self.starts.ravel() - (np.cumsum(lengths) - lengths)
+        shifts = self.starts.ravel() - starts_of(lengths)
         return self.values[np.repeat(shifts, lengths) + np.arange(lengths.sum())]
 
     def by_length(self, token_budget: int) -> Iterator[np.ndarray]:

@@ -84,6 +84,9 @@ class Learner(nn.Module):
     def step(self, batch: Examples, loop: Stepper) -> None:
         loop.update(self.cross_entropy(self(self.backbone.prepare(batch.texts)), batch))
 
+    def features(self, texts: Texts) -> Any:
+        return self.backbone(self.backbone.prepare(texts))
+
     def forward(self, inputs: Any) -> Tensor:
         return self.head(self.backbone(inputs))
 
@@ -121,7 +124,7 @@ class Learner(nn.Module):
         return self.outputs(texts)
 
     def representations(self, texts: Texts) -> dict[str, Tensor]:
-        return {"features": self.backbone(self.backbone.prepare(texts))}
+        return {"features": self.features(texts)}
 
     def attention(self, texts: Texts) -> Tensor | None:
         return self.backbone.attention(texts, {})

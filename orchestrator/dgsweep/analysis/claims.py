@@ -12,6 +12,7 @@ from dgsweep.analysis.grid import interval_text, signed_text
 from dgsweep.analysis.probes import Features, features_of
 from dgsweep.analysis.statistics import Estimate
 from dgsweep.analysis.table import Entry, Table
+from dgsweep.store.manifest import RANKED
 
 # "Fails to beat" holds if the gain is surely below this many points.
 _NEGLIGIBLE = 0.5
@@ -72,7 +73,7 @@ class _Tests:
             )
             yield from self._beats(self._ewc, self._under(self._ewc, policies.CURRICULUM_ORACLE))
         else:
-            anti, easy_first = (self._under(self._ewc, rule) for rule in policies.RANKED)
+            anti, easy_first = (self._under(self._ewc, rule) for rule in RANKED)
             yield from self._beats(anti, easy_first)
 
     def last_domain_matters_most(self) -> Contrasts:

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from dgsweep.analysis.scores import WHOLE, unseen
-from dgsweep.analysis.selection import Choice, chosen_output, select
+from dgsweep.analysis.selection import Choice, best_of, chosen_output, merits_of
 from dgsweep.analysis.study import Study
 from dgsweep.store.manifest import Cell, Trial
 from dgsweep_trainers.settings import OWN
@@ -82,17 +82,22 @@ class Evidence:
         labels = dict.fromkeys(cell.architecture for cell in study.cells)
         self.architectures = [label for label in labels if label != OWN] or [OWN]
         self.sample = cache(self._sample)
-        self.choice = cache(self._choice)
+        self.merits = cache(self._merits)
 
     @cached_property
     def arms(self) -> list[Arm]:
         """Each method as the mean over its fixed orderings, and under each ranked ordering run."""
+        return [self._arm(cells, rule) for (_, _, rule), cells in self._cells_by_arm.items()]
+
+    def cells_of(self, arm: Arm) -> list[Cell]:
+        return self._cells_by_arm[arm.architecture, arm.label, arm.policy]
+
+    @cached_property
+    def _cells_by_arm(self) -> dict[tuple[str, str, str], list[Cell]]:
         groups: dict[tuple[str, str, str], list[Cell]] = {}
-        for cell, trials in self.study.cells.items():
-            groups.setdefault((cell.architecture, cell.label, trials[0].ordering_rule), []).append(
-                cell
-            )
-        return [self._arm(cells, rule) for (_, _, rule), cells in groups.items()]
+        for cell, [first, *_] in self.study.cells.items():
+            groups.setdefault((cell.architecture, cell.label, first.ordering_rule), []).append(cell)
+        return groups
 
     def arms_of(self, architecture: str) -> list[Arm]:
         """With the methods that bring their own, which stand beside every architecture."""
@@ -120,7 +125,10 @@ class Evidence:
         if control := self._control(arm):
             return control
         for method in self.manifest.methods[arm.label]["baselines"]:
-            found = [other for other in arms if other.method == method != arm.method]
+            found = [other for other in arms if other.method == method]
+            if method == arm.method:
+                # A variant, such as erm with averaging, must beat the entry of the plain name.
+                found = [other for other in found if other.label == method != arm.label]
             if found:
                 return next((other for other in found if other.policy == arm.policy), found[0])
         return None
@@ -172,8 +180,11 @@ class Evidence:
             oracle,
         )
 
-    def _choice(self, cell: Cell) -> Choice | None:
-        return select(self.study, self.study.cells[cell], self.rule)
+    def choice(self, cell: Cell) -> Choice | None:
+        return best_of(self.merits(cell))
+
+    def _merits(self, cell: Cell) -> dict[Choice, float]:
+        return merits_of(self.study, self.study.cells[cell], self.rule)
 
     def _sample(self, cell: Cell) -> Sample:
         trials, choice = self.study.cells[cell], self.choice(cell)

@@ -1,14 +1,13 @@
 """The one shape behind every table of scores: rows by columns of samples."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dgsweep.analysis.basis import ONE_CLASS, Basis
-from dgsweep.analysis.evidence import Sample
+from dgsweep.analysis.evidence import Arm, Sample
 from dgsweep.analysis.statistics import Estimate
 from dgsweep.analysis.table import Entry, Figure, Table
-
-Ordering = tuple[str, ...]
+from dgsweep.store.manifest import Ordering
 
 NOT_RUN = "not run"
 _LONGEST_HEADING = 24
@@ -49,6 +48,19 @@ def grid(
     return Table(
         key=key, title=title, header=header, rows=body, notes=[*legend, *notes], text_columns=2
     )
+
+
+def grid_of_targets(
+    basis: Basis, key: str, title: str, names: Mapping[Arm, str], notes: Iterable[str]
+) -> Table:
+    """A row for each arm, and a column for each target and for their mean."""
+    targets = basis.evidence.targets
+    columns = [[target] for target in targets] + [targets] * (len(targets) > 1)
+    rows = [
+        Row(name, arm.target_access, [[arm.samples[t] for t in column] for column in columns])
+        for arm, name in names.items()
+    ]
+    return grid(basis, key, title, [*targets, "mean"][: len(columns)], rows, notes)
 
 
 def interval_text(estimate: Estimate | None, signed: bool = True) -> str:

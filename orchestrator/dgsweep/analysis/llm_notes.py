@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 from dgsweep.analysis.evidence import Arm, Evidence
+from dgsweep.store.record import FINAL
 from dgsweep.wording import counted, shown_name
 from dgsweep_trainers.direct.prompts import instruction_for
 
@@ -25,7 +26,7 @@ def _note(evidence: Evidence, arm: Arm) -> str:
     for key, trial in trials.items():
         record, target = study.record(key), evidence.manifest.domains.index(trial.target)
         own = study.scorer.domains[record.rows] == target
-        is_read.append(record.probabilities["final"][own].any(axis=1))
+        is_read.append(record.probabilities[FINAL][own].any(axis=1))
     answers = np.concatenate(is_read)
     counts = f"Of its {len(answers):,} answers, {(~answers).sum():,} were unreadable"
     return f"{note} {counts} and count as wrong."

@@ -7,11 +7,11 @@ from statistics import fmean
 
 from dgsweep.analysis.basis import Basis
 from dgsweep.analysis.evidence import Arm, Sample, pooled
-from dgsweep.analysis.grid import Ordering
 from dgsweep.analysis.selection import rank_sources
+from dgsweep.store.manifest import RANKED, Ordering
 
 SOURCE_PICKED = "picked on sources"
-ANTI_CURRICULUM, CURRICULUM = RANKED = ("anti-curriculum", "curriculum")
+ANTI_CURRICULUM, CURRICULUM = RANKED
 ANTI_CURRICULUM_ORACLE, CURRICULUM_ORACLE = "anti-curriculum, oracle", "curriculum, oracle"
 BEST = "best, oracle"
 

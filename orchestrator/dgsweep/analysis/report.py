@@ -78,7 +78,7 @@ class Report(Outline):
         sections = [
             ("scores", "Scores", self.summary),
             ("gaps", "Are the gaps real?", [a.against_baselines() for a in each]),
-            ("details", "Details", [t for a in each for t in (a.in_detail(), a.chosen_settings())]),
+            ("details", "Details", [t for a in each for t in (a.in_detail(), *a.of_the_search())]),
             ("orderings", "Orderings", orderings),
             ("sources", "Single sources", source_tables(Basis(self.evidence, self.evidence.arms))),
             ("ensembles", "Ensembles", [ensemble_table(self.evidence)]),

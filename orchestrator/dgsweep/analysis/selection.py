@@ -40,7 +40,16 @@ def chosen_output(record: Record, rule: str, choice: Choice | None = None) -> st
 
 
 def select(study: Study, trials: Sequence[Trial], rule: str) -> Choice | None:
-    """The best of one cell's settings, by the mean over the tuning seeds. Ties go to the first.
+    return best_of(merits_of(study, trials, rule))
+
+
+def best_of(merits: dict[Choice, float]) -> Choice | None:
+    """Ties go to the first."""
+    return max(merits, key=merits.__getitem__, default=None)
+
+
+def merits_of(study: Study, trials: Sequence[Trial], rule: str) -> dict[Choice, float]:
+    """What the rule makes of one cell's settings, as means over the tuning seeds.
 
     Settings are compared on the seeds that all of those with any result have finished.
     """
@@ -49,7 +58,7 @@ def select(study: Study, trials: Sequence[Trial], rule: str) -> Choice | None:
         if trial.seed in study.manifest.tuning_seeds and study.status(trial) == "done":
             by_settings.setdefault(trial.settings, {})[trial.seed] = trial
     if len(by_settings) == 1 and rule != "leave-one-out":
-        return Choice(next(iter(by_settings)))
+        return {Choice(next(iter(by_settings))): -math.inf}
     common = set(study.manifest.tuning_seeds).intersection(*by_settings.values())
     merits: dict[Choice, float] = {}
     for settings, by_seed in by_settings.items():
@@ -57,7 +66,7 @@ def select(study: Study, trials: Sequence[Trial], rule: str) -> Choice | None:
         for epoch in (epoch for epoch in runs[0] if all(epoch in run for run in runs)):
             merit = fmean(run[epoch] for run in runs)
             merits[Choice(settings, epoch)] = -math.inf if math.isnan(merit) else merit
-    return max(merits, key=merits.__getitem__, default=None)
+    return merits
 
 
 def rank_sources(study: Study, single_stages: dict[str, str]) -> tuple[str, ...]:

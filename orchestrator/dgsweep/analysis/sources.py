@@ -2,7 +2,7 @@
 
 from dgsweep.analysis.basis import Basis
 from dgsweep.analysis.evidence import Arm
-from dgsweep.analysis.grid import Row, grid
+from dgsweep.analysis.grid import Row, grid, grid_of_targets
 from dgsweep.analysis.policies import BEST, SOURCE_PICKED, under_policy
 from dgsweep.analysis.table import Table
 
@@ -18,23 +18,13 @@ def source_tables(basis: Basis) -> list[Table]:
 
 
 def _by_policy(basis: Basis, arms: list[Arm]) -> Table:
-    evidence, targets = basis.evidence, basis.evidence.targets
-    columns = [[target] for target in targets] + [targets] * (len(targets) > 1)
     chosen = (under_policy(basis, arm, policy) for policy in (SOURCE_PICKED, BEST) for arm in arms)
-    rows = [
-        Row(
-            evidence.full_name(arm),
-            arm.target_access,
-            [[arm.samples[t] for t in c] for c in columns],
-        )
-        for arm in filter(None, chosen)
-    ]
+    names = {arm: basis.evidence.full_name(arm) for arm in filter(None, chosen)}
     note = (
         "Picked on sources: the source whose model does best on the validation splits of all the"
         " sources. Best: on the target's own labels, as in the SDA paper."
     )
-    names = [*targets, "mean"][: len(columns)]
-    return grid(basis, "sources", "Ways to choose one source", names, rows, [note])
+    return grid_of_targets(basis, "sources", "Ways to choose one source", names, [note])
 
 
 def _by_pair(basis: Basis, arms: list[Arm]) -> Table:

@@ -37,11 +37,6 @@ class Study:
             self._read = ReadAhead(store, order).read
         self.summary = cache(self._summary)
 
-    @classmethod
-    def open(cls, location: str) -> "Study":
-        store = Store(location)
-        return cls(store, *store.read_manifest())
-
     def record(self, key: str) -> Record:
         """Of a stage that is known to be done."""
         record = self._read(key)

@@ -1,25 +1,29 @@
 """The tables that any sweep has, each for one architecture."""
 
-import json
-from collections import Counter
-from functools import cached_property
-
 import numpy as np
 
 from dgsweep.analysis.basis import Basis, entry_of
 from dgsweep.analysis.comparisons import against_baselines
 from dgsweep.analysis.dynamics import forgetting
 from dgsweep.analysis.evidence import Arm, Evidence, Run
-from dgsweep.analysis.grid import CELLS_NOTE, Row, grid, interval_text, ordering_names, signed_text
+from dgsweep.analysis.grid import (
+    CELLS_NOTE,
+    Row,
+    grid,
+    grid_of_targets,
+    interval_text,
+    ordering_names,
+    signed_text,
+)
 from dgsweep.analysis.llm_notes import llm_notes
 from dgsweep.analysis.policies import ANTI_CURRICULUM, POLICIES, under_policy
 from dgsweep.analysis.scores import accuracy, class_f1, confusion_of, macro_f1
-from dgsweep.analysis.selection import RULE_NAMES
+from dgsweep.analysis.search import search_tables
 from dgsweep.analysis.table import Entry, Figure, Table
 from dgsweep_trainers.settings import OWN
 
 # Beyond this, `dgsweep results` is the place to look.
-MAX_ORDERINGS_SHOWN = 24
+_ORDERINGS_SHOWN = 24
 _PICKS_SHOWN = 6
 
 
@@ -33,30 +37,15 @@ class ArchitectureTables:
         self.sequential = [arm for arm in self.arms if evidence.course(arm) == "sequential"]
 
     def by_target(self) -> Table:
-        targets = self._evidence.targets
-        columns = [[target] for target in targets] + [targets] * (len(targets) > 1)
-        rows = [
-            Row(
-                arm.name,
-                arm.target_access,
-                [[arm.samples[t] for t in column] for column in columns],
-            )
-            for arm in self.arms
-        ]
         notes = [self._evidence.manifest.setups[self.architecture]["description"]]
         if any(self._evidence.course(arm) != "pooled" and not arm.policy for arm in self.arms):
             notes.append("A seed's score is its mean over orderings, or over single sources.")
-        names, title = [*targets, "mean"][: len(columns)], f"{self.heading}: methods by target"
+        title = f"{self.heading}: methods by target"
         if len(self._evidence.manifest.select) > 1:
             title += f", {self._evidence.rule} selection"
-        return grid(
-            self.basis,
-            f"targets-{self._key}",
-            title,
-            names,
-            rows,
-            notes + self._unlabelled_notes() + llm_notes(self._evidence),
-        )
+        notes += self._unlabelled_notes() + llm_notes(self._evidence)
+        named = {arm: arm.name for arm in self.arms}
+        return grid_of_targets(self.basis, f"targets-{self._key}", title, named, notes)
 
     def against_baselines(self) -> Table:
         rows: list[list[Entry | str]] = []
@@ -145,13 +134,11 @@ class ArchitectureTables:
         varied = [
             a for a in reversed(firsts.values()) if len(self._orderings(a)) + self._rules(a) > 1
         ]
-        rows, notes = (
-            [],
-            [
-                "Anti-curriculum puts the hardest source first: that whose model does worst on the"
-                " other sources or, for the oracle, on the target. Scores are means over targets."
-            ],
-        )
+        rows = []
+        notes = [
+            "Anti-curriculum puts the hardest source first: that whose model does worst on the"
+            " other sources or, for the oracle, on the target. Scores are means over targets."
+        ]
         for policy in ("", *POLICIES):
             arms = [under_policy(self.basis, arm, policy) for arm in varied]
             if found := next(filter(None, arms), None):
@@ -170,7 +157,7 @@ class ArchitectureTables:
         arms = [arm for arm in self.arms if self._evidence.course(arm) in ("sequential", "last")]
         options = {arm: self._evidence.by_ordering(arm, target) for arm in arms if not arm.policy}
         orderings = list(next(iter(options.values()), {}))
-        if not 1 < len(orderings) <= MAX_ORDERINGS_SHOWN:
+        if not 1 < len(orderings) <= _ORDERINGS_SHOWN:
             options, orderings = {}, []
         rows = [
             Row(a.name, a.target_access, [[own[o]] for o in orderings])
@@ -183,45 +170,8 @@ class ArchitectureTables:
             self.basis, key, f"{self.heading}: orderings for {target}", columns, rows, notes
         )
 
-    def chosen_settings(self) -> Table:
-        """What each search chose, and on how many of the target's cells."""
-        evidence, rows = self._evidence, []
-        for arm in self.arms:
-            tried = self._searched[arm.label]
-            for target, sample in arm.samples.items() if tried else ():
-                won = Counter(run.trial.settings for run in next(iter(sample.runs.values()), []))
-                for settings, count in won.most_common():
-                    values = json.loads(settings)
-                    shown = ", ".join(f"{name} {values[name]}" for name in tried if name in values)
-                    row: list[Entry | str] = [
-                        arm.name,
-                        arm.target_access,
-                        target,
-                        shown or "defaults",
-                    ]
-                    rows.append([*row, f"{count} of {won.total()}"])
-        return Table(
-            key=f"settings-{self._key}",
-            title=f"{self.heading}: chosen settings",
-            header=["method", "target access", "target", "settings", "orderings"],
-            rows=rows,
-            notes=[f"Selection: {RULE_NAMES[evidence.rule]}."],
-            text_columns=4,
-        )
-
-    @cached_property
-    def _searched(self) -> dict[str, list[str]]:
-        """By label, the names of the settings that vary."""
-        tried: dict[str, set[str]] = {}
-        for trial in self._evidence.manifest.trials:
-            if trial.architecture in (self.architecture, OWN):
-                tried.setdefault(trial.label, set()).update([trial.settings] * (not trial.waiting))
-        searched = {}
-        for label, texts in tried.items():
-            each = list(map(json.loads, texts))
-            names = sorted({name for settings in each for name in settings})
-            searched[label] = [n for n in names if len({settings.get(n) for settings in each}) > 1]
-        return searched
+    def of_the_search(self) -> list[Table]:
+        return search_tables(self._evidence, self.arms, self._key, self.heading)
 
     def _picks_note(self, arm: Arm) -> str:
         """The orderings that a ranking rule came to, with its first seed."""

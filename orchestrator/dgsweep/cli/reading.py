@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from dgsweep import api
 from dgsweep.cli.base import console
 
 
@@ -28,11 +29,9 @@ def status(out: str) -> None:
 @click.option("--format", "form", type=click.Choice(["csv", "json"], False), default="csv")
 def results(out: str, form: str) -> None:
     """Print one row per trial."""
-    from dgsweep.analysis.collection import Contents
-    from dgsweep.analysis.results import results_table
     from dgsweep.reports.spreadsheet import csv_text
 
-    table = results_table(*Contents.open(out).studies)
+    table = api.results(out)
     rows = table.to_pylist()
     if form == "json":
         click.echo("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dgsweep.datasets.corpus import NO_LABEL, Corpus
-from dgsweep.datasets.own.columns import setting_option
 from dgsweep.datasets.splits import Shares, Split, related_ids, split_domain
 from dgsweep.errors import InputError
 from dgsweep.hashing import digest
+from dgsweep.wording import setting_option
 
 _SHORTEST_LINK = 30
 
@@ -36,7 +36,7 @@ class Dataset:
 
     @cached_property
     def texts(self) -> pa.Array:
-        return self.corpus.texts if self.kept.all() else self.corpus.texts.filter(self.kept)
+        return _texts_kept(self.corpus, self.kept)
 
     def column(self, name: str) -> np.ndarray:
         return self.rows[name].to_numpy()
@@ -74,12 +74,16 @@ def build_dataset(corpus: Corpus, shares: Shares) -> Dataset:
     _check_sizes(corpus, split)
 
     columns = {name: values[kept] for name, values in columns.items()}
-    texts = corpus.texts if kept.all() else corpus.texts.filter(kept)
+    texts = _texts_kept(corpus, kept)
     offsets = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
     content: list[Any] = [*columns.values(), offsets, texts.buffers()[2][: offsets[-1]]]
     names = [name.lower() for name in corpus.labels]
     fingerprint = digest(corpus.domains, names, *(memoryview(part) for part in content))
     return Dataset(corpus, kept, pa.table(columns), fingerprint)
+
+
+def _texts_kept(corpus: Corpus, kept: np.ndarray) -> pa.Array:
+    return corpus.texts if kept.all() else corpus.texts.filter(kept)
 
 
 def _linking_ids(corpus: Corpus) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Files fetched once into the cache, from their URL or from DGSWEEP_DATA_MIRROR."""
 
-import hashlib
 import logging
 import lzma
 import os
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from dgsweep.datasets.cache import cache_folder
 from dgsweep.errors import InputError
+from dgsweep.hashing import file_sha256
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Download:
         return not self.path.exists() and self._mirrored() is None
 
     def fetch(self) -> Path:
-        if self.path.exists() and self._intact():
+        if self.path.exists() and (not self.sha256 or file_sha256(self.path) == self.sha256):
             return self.path
         import pooch
 
@@ -54,12 +54,6 @@ class Download:
         except OSError as error:
             raise InputError(self._unavailable(error)) from error
         return self.path
-
-    def _intact(self) -> bool:
-        if self.sha256 is None:
-            return True
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
 
     def _mirrored(self) -> Path | None:
         mirror = os.environ.get("DGSWEEP_DATA_MIRROR")

@@ -1,6 +1,5 @@
 """Hugging Face encoders: found, pinned to a revision and checked before anything trains."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +13,7 @@ from dgsweep.datasets.dataset import Dataset
 from dgsweep.datasets.downloads import Download
 from dgsweep.datasets.tokenizers import share_kept, tokenise
 from dgsweep.errors import InputError
-from dgsweep.hashing import digest
+from dgsweep.hashing import digest, file_sha256
 from dgsweep_trainers.architectures.settings import Encoder
 
 # Small enough for a laptop.
@@ -69,7 +68,7 @@ class Model:
         files = sorted([*small, *_weight_files(self.folder)])
 
         def hashes() -> pa.Table:
-            return pa.table({"file": [f"{path.name} {_sha256(path)}" for path in files]})
+            return pa.table({"file": [f"{path.name} {file_sha256(path)}" for path in files]})
 
         stamps = digest("model files", [file_stamp(path) for path in files])
         return digest(cached_table(stamps, hashes)["file"].to_pylist())
@@ -224,8 +223,3 @@ class Model:
 
 def _weight_files(folder: Path) -> list[Path]:
     return next((found for pattern in _WEIGHTS if (found := list(folder.glob(pattern)))), [])
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -71,8 +71,8 @@ class _Run:
             urls = " and ".join({str(method.url): None for method in requests})
             progress.note(f"{counted(count, 'request')}, with the texts, will go to {urls}.")
 
-    def write_plan(self) -> None:
-        self._store.write_manifest(self._plan.manifest, self._inputs.dataset.rows)
+    def write_plan(self, store: Store | None = None) -> None:
+        (store or self._store).write_manifest(self._plan.manifest, self._inputs.dataset.rows)
 
     def in_this_process(self) -> None:
         from dgsweep.execution import in_process
@@ -104,7 +104,7 @@ class _Run:
     def _replan(self, store: Store) -> Plan:
         if self._plan.waiting or self._sweep.search.seeds:
             self._plan = make_plan(self._sweep, self._inputs, store)
-        store.write_manifest(self._plan.manifest, self._inputs.dataset.rows)
+        self.write_plan(store)
         return self._plan
 
     def _shared(self) -> Shared:

@@ -83,9 +83,9 @@ def train_on_all(
     chain = [tree.stages[key] for key in tree.chain(recipes, steps, sweep.seeds[0], target)]
 
     inputs.check_coverage(recipes[0].tables)
-    tables = {name: inputs.table(name) for name in recipes[0].tables}
-    tables[ROWS] = _without_test_split(dataset.rows)
-    data = StageData(Shared(dataset.domains, dataset.labels, tables), recipes[0])
+    shared = Shared.of(inputs, recipes[0].tables)
+    tables = {**shared.tables, ROWS: _without_test_split(dataset.rows)}
+    data = StageData(replace(shared, tables=tables), recipes[0])
     rows = np.flatnonzero(dataset.column("split") == Split.VALIDATION)
     rows = rows[:: len(rows) // _ROWS_CHECKED + 1]
     model = _train_chain(chain, data, rows[:1], console).model

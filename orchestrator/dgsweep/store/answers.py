@@ -1,16 +1,14 @@
 """A language model's answers, by a hash of the prompt. Workers add files, and never change one."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dgsweep.hashing import digest
-
-if TYPE_CHECKING:
-    from dgsweep.store.store import Shelf
+from dgsweep.store.store import Shelf
 
 
 class Answers:
-    def __init__(self, shelf: "Shelf", model: str) -> None:
+    def __init__(self, shelf: Shelf, model: str) -> None:
         """`model` names all that an answer depends on, apart from the prompt."""
         self._shelf, self._start = shelf, f"{model}-"
 

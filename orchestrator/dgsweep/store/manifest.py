@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+Ordering = tuple[str, ...]
+# The rules whose ordering is known only once the single-source runs have finished.
+RANKED = ("anti-curriculum", "curriculum")
+
 
 class Trial(NamedTuple):
     """One number in a table."""
@@ -14,7 +18,7 @@ class Trial(NamedTuple):
     sources: tuple[str, ...]
     # The domains in the order trained: none for a pooled method, or while a rule is undecided.
     ordering: tuple[str, ...]
-    # "anti-curriculum" or "curriculum" if that rule makes the ordering; else empty.
+    # One of RANKED if that rule makes the ordering; else empty.
     ordering_rule: str
     architecture: str
     method: str

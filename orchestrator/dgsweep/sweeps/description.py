@@ -15,7 +15,7 @@ from dgsweep.datasets.splits import Split
 from dgsweep.datasets.vectors import matrix_of
 from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.sweep import Sweep
-from dgsweep.wording import counted
+from dgsweep.wording import counted, listed
 
 _RANGES_SHOWN = 12
 _PAIRS_SHOWN = 30
@@ -31,9 +31,8 @@ def data_tables(sweep: Sweep) -> list[Table]:
             for candidate in pair.candidates():
                 names = inputs.reading(candidate.architecture, candidate.train).tables
                 if BYTES not in names:
-                    readings.setdefault((names, candidate.train.max_tokens), {})[reader.label] = (
-                        None
-                    )
+                    reading = (names, candidate.train.max_tokens)
+                    readings.setdefault(reading, {})[reader.label] = None
     tokens = [_tokens(inputs, *reading, list(readers)) for reading, readers in readings.items()]
     tables = [_rows(sweep, inputs.dataset), _left_out(inputs.dataset), _overlap(inputs.dataset)]
     return [table for table in (*tables, *tokens) if table.rows]
@@ -51,8 +50,8 @@ def reading_notes(dataset: Dataset) -> list[str]:
         notes.append(f"Without labels, and never scored: {', '.join(bare)}.")
     counts = {reason: sum(map(len, by.values())) for reason, by in left_out_rows(dataset).items()}
     if counts:
-        listed = "; ".join(f"{counted(count, 'row')}, {reason}" for reason, count in counts.items())
-        notes.append(f"Left out: {listed}.")
+        reasons = "; ".join(f"{counted(n, 'row')}, {reason}" for reason, n in counts.items())
+        notes.append(f"Left out: {reasons}.")
     return notes
 
 
@@ -80,7 +79,7 @@ def _ranges(lines: list[int]) -> str:
     runs = itertools.groupby(enumerate(lines), lambda pair: pair[1] - pair[0])
     spans = [[line for _, line in run] for _, run in itertools.islice(runs, _RANGES_SHOWN + 1)]
     shown = [f"{span[0]}–{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
-    return ", ".join(shown[:_RANGES_SHOWN] + ["…"] * (len(spans) > _RANGES_SHOWN))
+    return listed(shown, _RANGES_SHOWN)
 
 
 def _rows(sweep: Sweep, dataset: Dataset) -> Table:
@@ -121,9 +120,8 @@ def _overlap(dataset: Dataset) -> Table:
     from scipy import sparse
 
     texts = np.unique(dataset.column("text_id"), return_inverse=True)[1]
-    has = sparse.csr_array((np.ones(len(texts), bool), (dataset.column("domain"), texts))).astype(
-        int
-    )
+    places = (dataset.column("domain"), texts)
+    has = sparse.csr_array((np.ones(len(texts), bool), places)).astype(int)
     shared = sparse.triu(has @ has.T, k=1).tocoo()
     pairs = sorted(zip(shared.data, shared.row, shared.col, strict=True), reverse=True)
     rows: list[list[Entry | str]] = [
@@ -144,10 +142,8 @@ def _tokens(inputs: Inputs, names: tuple[str, ...], limit: int, readers: list[st
     notes, coverage = [], []
     if VECTORS in names:
         size = matrix_of(inputs.table(VECTORS)).shape[1]
-        notes, coverage = (
-            [f"Vectors: {inputs.vectors.source}, of size {size}."],
-            inputs.coverage(VECTORS),
-        )
+        notes = [f"Vectors: {inputs.vectors.source}, of size {size}."]
+        coverage = inputs.coverage(VECTORS)
         header.append("tokens with a vector")
     elif names[0] != WORD_TOKENS:
         notes, coverage = [f"The {names[0]}."], inputs.coverage(names[0])

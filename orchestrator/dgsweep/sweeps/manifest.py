@@ -4,8 +4,8 @@ from typing import Any
 
 from dgsweep.datasets.inputs import Inputs
 from dgsweep.store.manifest import Manifest
+from dgsweep.sweeps.candidates import Pairing
 from dgsweep.sweeps.entries import Entry
-from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import shown_name
 from dgsweep_trainers.architectures.settings import Encoder
@@ -13,7 +13,7 @@ from dgsweep_trainers.plugin_files import plugin_of
 from dgsweep_trainers.settings import OWN, ArchitectureSettings, MethodSettings
 
 
-def empty_manifest(sweep: Sweep, inputs: Inputs) -> Manifest:
+def empty_manifest(sweep: Sweep, pairs: list[Pairing], inputs: Inputs) -> Manifest:
     """All but the trials."""
     return Manifest(
         name=sweep.document.name,
@@ -26,7 +26,7 @@ def empty_manifest(sweep: Sweep, inputs: Inputs) -> Manifest:
         }
         | ({"plugins": list(sweep.plugins)} if sweep.plugins else {})
         | ({"ensembles": list(sweep.ensembles)} if sweep.ensembles else {}),
-        setups=_setups(sweep),
+        setups=_setups(pairs, sweep.vectors),
         methods={entry.label: _method(entry) for entry in sweep.methods},
         wandb=sweep.wandb.model_dump(),
         data=sweep.suite.name,
@@ -46,11 +46,11 @@ def plugin_mark(entry: Entry[Any]) -> dict[str, str]:
     return {"plugin": plugin.identity} if plugin else {}
 
 
-def _setups(sweep: Sweep) -> dict[str, dict[str, str]]:
-    entries = [pair.architecture for pair in pairings(sweep)]
+def _setups(pairs: list[Pairing], vectors: str) -> dict[str, dict[str, str]]:
+    entries = [pair.architecture for pair in pairs]
     # Methods with their own networks share a label, which names the vectors if any reads them.
     entries.sort(key=lambda entry: entry.label == OWN and 1 + (entry.kind.reads == "vectors"))
-    return {entry.label: _setup(entry, sweep.vectors) | plugin_mark(entry) for entry in entries}
+    return {entry.label: _setup(entry, vectors) | plugin_mark(entry) for entry in entries}
 
 
 def _setup(entry: Entry[ArchitectureSettings], vectors: str) -> dict[str, str]:

@@ -10,11 +10,9 @@ from typing import Any
 from pydantic import Field
 
 from dgsweep.errors import SettingError, choose
+from dgsweep.store.manifest import RANKED, Ordering
 from dgsweep.sweeps.checking import as_list, checked
 from dgsweep_trainers.settings import Settings
-
-RANKED = ("anti-curriculum", "curriculum")
-Ordering = tuple[str, ...]
 
 
 class _Sample(Settings):
@@ -26,7 +24,6 @@ class Orderings:
     every: bool = False
     sample: int = 0
     listed: tuple[Ordering, ...] = ()
-    # Rules whose ordering is known only once the single-source runs have finished.
     ranked: tuple[str, ...] = ()
 
     def count(self, sources: Ordering) -> int:

@@ -15,12 +15,11 @@ from dgsweep.analysis.study import Study
 from dgsweep.datasets.inputs import Inputs
 from dgsweep.datasets.splits import Split
 from dgsweep.errors import SettingError
-from dgsweep.store.manifest import Manifest, Trial
+from dgsweep.store.manifest import Manifest, Ordering, Trial
 from dgsweep.store.store import Store
 from dgsweep.sweeps.candidates import Candidate, Pairing
 from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.manifest import empty_manifest
-from dgsweep.sweeps.orderings import Ordering
 from dgsweep.sweeps.stages import Epochs, Recipe, Stage, StageTree, steps_of
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.sequential.settings import Init
@@ -48,7 +47,7 @@ class Plan:
 def make_plan(sweep: Sweep, inputs: Inputs, store: Store) -> Plan:
     with sweep.document.locating_errors():
         pairs = pairings(sweep)
-        planner = _Planner(sweep, inputs, store)
+        planner = _Planner(sweep, inputs, store, empty_manifest(sweep, pairs, inputs))
         planner.check_targets()
         trials = [trial for pair in pairs for trial in planner.trials(pair)]
     manifest = replace(planner.manifest, trials=trials)
@@ -65,14 +64,14 @@ def _train_rows(inputs: Inputs) -> dict[str, int]:
 
 
 class _Planner:
-    def __init__(self, sweep: Sweep, inputs: Inputs, store: Store) -> None:
+    def __init__(self, sweep: Sweep, inputs: Inputs, store: Store, manifest: Manifest) -> None:
         self._sweep, self._inputs, self._store = sweep, inputs, store
         self.tree = StageTree(inputs)
         self.unshared_stages = 0
         self.certain: set[str] = set()
         self._fixed_orderings = cache(sweep.orderings.fixed)
         self._recipes = cache(self._make_recipes)
-        self.manifest = empty_manifest(sweep, inputs)
+        self.manifest = manifest
 
     def trials(self, pair: Pairing) -> Iterator[Trial]:
         candidates, kind = pair.candidates(), pair.method.kind

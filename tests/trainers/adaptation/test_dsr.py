@@ -27,7 +27,7 @@ def test_a_one_row_memory_returns_that_row():
 
 def plain_probabilities(learner, text, mixture):
     """The paper's equations, for one text."""
-    h, attend = learner.states(text).values, learner.attend
+    h, attend = learner.features(text).values, learner.attend
     n, answers = attend.descriptors, []
     for d, branch in enumerate(learner.branches):
         refined = (attend.key(n) @ attend.query(n[d])).softmax(0) @ n

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dgsweep_trainers.adaptation.base import Network
-from dgsweep_trainers.adaptation.corpus import all_text, commonest, source_text, starts_of
+from dgsweep_trainers.adaptation.corpus import all_text, commonest, source_text
 from dgsweep_trainers.adaptation.frozen import FrozenFront
 from dgsweep_trainers.adaptation.pivots import choose_pivots, words_of
-from dgsweep_trainers.examples import Examples, Texts
+from dgsweep_trainers.examples import Examples, Texts, starts_of
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.learner import Stepper
 from dgsweep_trainers.optimiser import Group

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dgsweep_trainers.adaptation.base import with_blank_rows
-from dgsweep_trainers.adaptation.corpus import starts_of
 from dgsweep_trainers.adaptation.frequent_words import Tokens
+from dgsweep_trainers.examples import starts_of
 from dgsweep_trainers.runtime import Runtime
 
 TAPS = 3

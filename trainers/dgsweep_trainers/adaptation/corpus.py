@@ -2,13 +2,8 @@
 
 import numpy as np
 
-from dgsweep_trainers.examples import Texts
+from dgsweep_trainers.examples import Texts, starts_of
 from dgsweep_trainers.job import Job
-
-
-def starts_of(lengths: np.ndarray) -> np.ndarray:
-    """Where each text begins when their tokens lie end to end."""
-    return np.cumsum(lengths) - lengths
 
 
 def joined(*parts: Texts | None) -> Texts:

@@ -140,11 +140,8 @@ class SourceDSR(Baseline):
         self.branch(number).memory.copy_(self.job.runtime.tensor(found["rows"][0]))
         self.train()
 
-    def states(self, texts: Texts) -> States:
-        return self.backbone(self.backbone.prepare(texts))
-
     def represent(self, number: int, texts: Texts) -> Tensor:
-        return self.attend(self.states(texts), slice(number, number + 1))
+        return self.attend(self.features(texts), slice(number, number + 1))
 
     def branch(self, number: int) -> Branch:
         branch = self.branches[number]
@@ -160,7 +157,7 @@ class SourceDSR(Baseline):
         return -math.log(len(self.branches))
 
     def outputs(self, texts: Texts) -> dict[str, Tensor]:
-        states = self.states(texts)
+        states = self.features(texts)
         logits = [self.logits(n, each) for n, each in enumerate(self.attend(states, slice(None)))]
         weighted = torch.stack(logits).log_softmax(-1) + self.log_shares(states)
         return {MAIN_OUTPUT: weighted.logsumexp(dim=0, keepdim=True)}
@@ -207,14 +204,14 @@ class DSR(SourceDSR):
 
     def tell_domains(self, batch: Examples, loop: Stepper) -> None:
         with torch.no_grad():
-            states = self.states(batch.texts)
+            states = self.features(batch.texts)
         domains = self.job.runtime.tensor(batch.domains[0])
         loss = F.nll_loss(self.domain_posterior(states), domains, reduction="sum")
         loop.update(loss, "domain classifier")
 
     def hide_domains(self, batch: Examples, loop: Stepper) -> None:
         domains = self.job.runtime.tensor(batch.domains[0])
-        posterior = self.domain_posterior(self.states(batch.texts))
+        posterior = self.domain_posterior(self.features(batch.texts))
         loop.update(recognition_cost(posterior, domains), "adversary")
 
     def domain_posterior(self, states: States) -> Tensor:

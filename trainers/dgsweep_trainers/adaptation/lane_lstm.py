@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dgsweep_trainers.adaptation.corpus import starts_of
+from dgsweep_trainers.examples import starts_of
 from dgsweep_trainers.runtime import Runtime
 
 # Its sigmoid is exactly 0, even in float64.

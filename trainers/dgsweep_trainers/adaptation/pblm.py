@@ -47,7 +47,7 @@ class PivotStage(Baseline):
                 parameter.copy_(parent.weights[name])
 
     def states(self, texts: Texts) -> Tensor:
-        return self.backbone(self.backbone.prepare(texts)).rows
+        return self.features(texts).rows
 
 
 class LastState(nn.Module):

@@ -61,9 +61,6 @@ class SourceCNN(Baseline):
     def step(self, batch: Examples, loop: Stepper) -> None:
         self.descend(self.source_loss(self.features(batch.texts), batch), loop)
 
-    def features(self, texts: Texts) -> Tensor:
-        return self.backbone(self.backbone.prepare(texts))
-
     def source_loss(self, features: Tensor, batch: Examples) -> Tensor:
         return self.cross_entropy(self.head(features), batch)
 

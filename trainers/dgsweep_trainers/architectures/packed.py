@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from dgsweep_trainers.architectures import settings
 from dgsweep_trainers.architectures.layers import keep_mask
-from dgsweep_trainers.examples import Texts
+from dgsweep_trainers.examples import Texts, starts_of
 from dgsweep_trainers.runtime import Runtime
 
 # Texts are padded to a multiple of this, and those of one length attend together.
@@ -102,7 +102,7 @@ class PackedEncoder:
     def _embed(self, texts: Texts) -> tuple[Tensor, _Packing]:
         tensor, step = self._runtime.tensor, _LENGTH_STEP.get(self._runtime.device.type, 16)
         padded = -(-texts.lengths // step) * step
-        starts, total = np.cumsum(padded) - padded, -(-padded.sum() // _TOTAL_STEP) * _TOTAL_STEP
+        starts, total = starts_of(padded), -(-padded.sum() // _TOTAL_STEP) * _TOTAL_STEP
         offsets = np.concatenate([np.arange(length) for length in texts.lengths])
         real = np.repeat(starts, texts.lengths) + offsets
         tokens, positions = np.zeros((2, total), dtype=np.int64)

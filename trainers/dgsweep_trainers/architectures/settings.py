@@ -18,6 +18,13 @@ class WordLevel(ArchitectureSettings):
     # On a CPU, a few models share Python's overhead, which is a third of a small model's step.
     stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 3, "cuda": 32}
 
+    frozen_vectors: bool = False
+    word_dropout: Probability = 0.0
+
+    def content(self) -> dict[str, Any]:
+        unused = {name for name in ("frozen_vectors", "word_dropout") if not getattr(self, name)}
+        return self.model_dump(exclude=unused)
+
 
 class CNN(WordLevel):
     name = "cnn"

@@ -6,11 +6,13 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
+from dgsweep_trainers.architectures import settings
 from dgsweep_trainers.architectures.backbone import Backbone, Gates
 from dgsweep_trainers.architectures.layers import Dropout, Head, Initialiser
 from dgsweep_trainers.architectures.word_table import Words, WordTable
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job
+from dgsweep_trainers.streams import stream_seed
 from dgsweep_trainers.weights import WORD_ROWS, Weights
 
 
@@ -22,11 +24,13 @@ class WordLevel(Backbone):
 
     def __init__(self, job: Job, dropout: float = 0.0) -> None:
         super().__init__()
+        assert isinstance(job.architecture, settings.WordLevel)
         self.runtime = job.runtime
         self.draw = Initialiser([member.seed for member in job.members], job.runtime)
-        self.table = WordTable(job)
+        self.table = WordTable(job, job.architecture.frozen_vectors)
         self.vector_size = self.table.rows.shape[-1]
         self.dropout = Dropout(dropout)
+        self.word_dropout = Dropout(job.architecture.word_dropout)
 
     @abstractmethod
     def encode(self, words: Words, gates: Gates) -> Tensor:
@@ -51,7 +55,9 @@ class WordLevel(Backbone):
         return [gated(features, gates, "features") for gates in each_gates]
 
     def prepare(self, texts: Texts) -> Words:
-        return self.table(texts)
+        words = self.table(texts)
+        mask = self.word_dropout.mask(words.vectors.new_empty(words.positions.shape))
+        return words if mask is None else words.blanked(mask == 0)
 
     def word_vectors(self) -> nn.Parameter:
         return self.table.rows
@@ -61,6 +67,8 @@ class WordLevel(Backbone):
 
     def reseed(self, seeds: list[int]) -> None:
         self.dropout.reseed(seeds)
+        if self.word_dropout.rate:
+            self.word_dropout.reseed([stream_seed(seed, "words") for seed in seeds])
 
     def portable(self, values: Weights) -> Weights:
         return values | self.table.portable(values[WORD_ROWS])

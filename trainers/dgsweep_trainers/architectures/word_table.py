@@ -1,6 +1,6 @@
 """Word vectors, of which only those in the stage's training text are parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,17 @@ class Words:
         return steps >= self.lengths[..., None]
 
     def positions_with_padding(self, extra: int) -> Tensor:
+        padding = self._own_padding().expand(-1, self.positions.shape[1], extra)
+        return torch.cat([self.positions, padding], dim=2)
+
+    def blanked(self, tokens: Tensor) -> "Words":
+        """The marked tokens keep their places, and read the zero vector."""
+        return replace(self, positions=torch.where(tokens, self._own_padding(), self.positions))
+
+    def _own_padding(self) -> Tensor:
         # Each model pads with its own row, so that one that diverges cannot infect another.
         models, words = self.ids.shape
-        own = torch.arange(models, device=self.positions.device).view(-1, 1, 1) * words
-        return torch.cat([self.positions, own.expand(-1, self.positions.shape[1], extra)], dim=2)
+        return torch.arange(models, device=self.positions.device).view(-1, 1, 1) * words
 
 
 def spread(per_word: Tensor, positions: Tensor) -> Tensor:
@@ -70,12 +77,14 @@ class WordTable(nn.Module):
     inherited: Tensor
     trainable: Tensor
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, frozen: bool) -> None:
         super().__init__()
         assert job.vectors is not None
         self._first, self._runtime = job.vectors, job.runtime
+        self._frozen = frozen
         texts = [job.train.texts, *([job.unlabelled] if job.unlabelled else [])]
-        self.ids = np.unique(np.concatenate([[PAD], *(part.packed() for part in texts)]))
+        learned = [] if frozen else [part.packed() for part in texts]
+        self.ids = np.unique(np.concatenate([[PAD], *learned]))
         parents = [member.parent.weights if member.parent else None for member in job.members]
         earlier = [weights[WORD_IDS].numpy() for weights in parents if weights]
         self._inherited_ids = np.setdiff1d(np.concatenate([[PAD], *earlier]), self.ids)
@@ -92,7 +101,7 @@ class WordTable(nn.Module):
 
     def forward(self, texts: Texts) -> Words:
         ids, positions = _distinct_words(texts.padded(), len(self._first))
-        learning = self.training and torch.is_grad_enabled()
+        learning = self.training and torch.is_grad_enabled() and not self._frozen
         tensor = self._runtime.tensor
         return Words(
             ids,

@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor
 
 from dgsweep_trainers.direct.settings import LLM
-from dgsweep_trainers.examples import Texts
+from dgsweep_trainers.examples import Texts, starts_of
 from dgsweep_trainers.runtime import Runtime
 
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 16_384}
@@ -46,7 +46,7 @@ class LabelScorer:
                 f"a prompt has {lengths.max():,} tokens, and the model takes {self._longest:,};"
                 " lower `max_characters` or `shots`"
             )
-        texts = Texts(np.concatenate(tokens), np.cumsum(lengths) - lengths, lengths)
+        texts = Texts(np.concatenate(tokens), starts_of(lengths), lengths)
         for rows in texts.by_length(_BATCH_TOKENS.get(self._runtime.device.type, 2048)):
             found = self._probabilities(texts[rows])
             if not np.isfinite(found).all():

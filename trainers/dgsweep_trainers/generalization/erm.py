@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from dgsweep_trainers.examples import Examples, Texts
+from dgsweep_trainers.examples import Examples
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.learner import Learner, Stepper
 from dgsweep_trainers.streams import stream
@@ -39,9 +39,6 @@ class ERM(Learner):
     def encode(self, batch: Examples) -> Sources:
         labels = self.job.runtime.tensor(batch.labels).view(-1, self.job.settings.batch_size)
         return Sources(self.features(batch.texts)[0].unflatten(0, labels.shape), labels)
-
-    def features(self, texts: Texts) -> Tensor:
-        return self.backbone(self.backbone.prepare(texts))
 
     def logits(self, features: Tensor) -> Tensor:
         return self.head(features[None])[0]

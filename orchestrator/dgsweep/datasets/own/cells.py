@@ -19,13 +19,13 @@ from dgsweep.datasets.own.columns import (
     column_keys,
     find_column,
     only_candidate,
-    setting_option,
 )
 from dgsweep.datasets.own.headers import plain
 from dgsweep.datasets.own.locating import domains_of
 from dgsweep.datasets.own.settings import BY_FILE, Source, as_tuple
 from dgsweep.datasets.own.sheets import Sheet, read_sheets
 from dgsweep.errors import InputError, SettingError
+from dgsweep.wording import setting_option
 
 _ROWS_AT_ONCE = 10_000
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from dgsweep.datasets.limits import MAX_DOMAINS
 from dgsweep.datasets.own.headers import plain
 from dgsweep.errors import SettingError
+from dgsweep.wording import listed, setting_option
 
 Column = str | int
 USUAL_NAMES = {
@@ -110,15 +110,6 @@ def _is_named(key: str, usual: list[str]) -> bool:
     return last in usual and (last in _PLAIN_ENDINGS or (last == key and key != "description"))
 
 
-def setting_option(key: str, value: str) -> str:
-    is_plain = re.fullmatch(r"\w[\w ./-]*", value) and value.lower() not in (
-        "null",
-        "true",
-        "false",
-    )
-    return "--set " + shlex.quote(f"data.{key}={value if is_plain else json.dumps(value)}")
-
-
 def only_candidate(role: str, found: Sequence[str], shown: Mapping[str, str]) -> str:
     if len(found) == 1:
         return found[0]
@@ -143,7 +134,7 @@ def _last_word(key: str) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:40]) + (", …" if len(names) > 40 else "")
+    return listed([repr(name[:40]) for name in names], 40)
 
 
 def joined_text(parts: Sequence[pa.Array]) -> pa.Array:

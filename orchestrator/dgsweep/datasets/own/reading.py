@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from dgsweep.datasets.corpus import Corpus, LeftOut
 from dgsweep.datasets.limits import MAX_CLASSES, MAX_DOMAINS, MAX_TEXT_LENGTH
 from dgsweep.datasets.own.cells import Cells
-from dgsweep.datasets.own.columns import joined_text, setting_option
+from dgsweep.datasets.own.columns import joined_text
 from dgsweep.datasets.own.names import NONE, Names, key_of, spelling
 from dgsweep.datasets.own.settings import BY_FILE, Source, as_tuple
 from dgsweep.datasets.splits import text_ids
 from dgsweep.errors import InputError, SettingError, unknown
+from dgsweep.wording import listed, setting_option
 
 # What programs write for a missing value, and what a class could also be called.
 _MAYBE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "\\n", "?", "-"}
@@ -24,7 +25,7 @@ _FEW_CLASSES, _LARGE_CLASS = 10, 20
 
 
 def read_corpus(source: Source, files: list[Path], passed_over: list[Path]) -> Corpus:
-    names = ", ".join(path.name for path in passed_over[:10]) + ", …" * (len(passed_over) > 10)
+    names = listed([path.name for path in passed_over], 10)
     return _Reader(source, Cells(source, files), [f"Not read: {names}."] * bool(names)).corpus()
 
 
@@ -114,10 +115,10 @@ class _Reader:
             return self._mapped(labels, source.labels)
         self._check_names("label", self._roles.label, labels, MAX_CLASSES)
         doubtful = [name for name in labels.spellings if name.lower() in _MAYBE_MISSING]
-        if listed := [
+        if lists := [
             name for name in labels.spellings if re.fullmatch(r'[\[{].*", ".*[\]}]', name)
         ]:
-            message = f"holds lists, such as {listed[0][:60]}, and each row can have one label"
+            message = f"holds lists, such as {lists[0][:60]}, and each row can have one label"
             raise SettingError(("data", "label"), message)
         if doubtful and "+" not in labels.spellings and source.unlabelled is None:
             row = int(labels.among({doubtful[0].lower()}).argmax())
@@ -135,10 +136,8 @@ class _Reader:
         counts = np.bincount(labels.numbers[self._kept] + 1, minlength=len(labels.keys) + 1)[1:]
         if 1 in counts and len(counts) <= _FEW_CLASSES and counts.max() >= _LARGE_CLASS:
             lone = counts.tolist().index(1)
-            name, place = (
-                labels.spellings[lone],
-                self._cells.place(int((labels.numbers == lone).argmax())),
-            )
+            name = labels.spellings[lone]
+            place = self._cells.place(int((labels.numbers == lone).argmax()))
             raise SettingError(
                 ("data",),
                 f"the label {name!r} occurs once ({place}), which is too few for a class. Correct"

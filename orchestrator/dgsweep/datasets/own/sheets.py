@@ -22,6 +22,7 @@ from dgsweep.datasets.opening import (
 from dgsweep.datasets.own.delimited import delimited_rows
 from dgsweep.datasets.own.headers import Row, is_blank, split_header
 from dgsweep.errors import InputError, unknown
+from dgsweep.wording import listed
 from dgsweep_trainers.settings import Settings
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -62,7 +63,7 @@ class Sheet:
     def all_remarks(self) -> list[str]:
         if not self.doubts:
             return self.remarks
-        lines = ", ".join(map(str, self.doubts[:10])) + ", …" * (len(self.doubts) > 10)
+        lines = listed(self.doubts, 10)
         return [
             *self.remarks,
             f"the quoted lines from line {lines} are read as one text, but could be rows",
