@@ -7,7 +7,7 @@ from benchmarks.results.runs import RUNS
 from dgsweep.analysis.table import Entry, Table
 from dgsweep.reports.markdown import escaped, markdown_table
 
-_SECTIONS = ("scores", "gaps", "ensembles", "sources", "claims", "papers")
+_SECTIONS = ("scores", "gaps", "search", "ensembles", "sources", "claims", "papers")
 _INTRODUCTION = """\
 # Results
 
@@ -21,10 +21,11 @@ FILE holds spaCy's `en_core_web_lg` word vectors in GloVe's format, and not GloV
 
 def recorded(report):
     study = report.evidence.study
-    records = [study.record(key) for key in {k for t in study.manifest.trials for k in t.stages}]
+    keys = {key for t in study.manifest.trials for key in (*t.stages, *t.left_out_stages)}
+    records = list(map(study.record, keys))
     machines = {"{device}, {precision}".format(**record.about["runtime"]) for record in records}
     tables = [t for section in report.sections if section.key in _SECTIONS for t in section.tables]
-    tables += [t for t in report.tables if t.key.startswith(("policies-", "settings-", "search-"))]
+    tables += [t for t in report.tables if t.key.startswith(("policies-", "settings-"))]
     return {
         "answer": [report.answer.headline, *report.answer.details],
         "cost": f"{len(study.manifest.trials):,} trials in {len(records):,} stages, on"

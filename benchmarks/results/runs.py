@@ -5,6 +5,20 @@ SMALL_BERT = [
     "train={lr: 1e-4, epochs: 3}",
 ]
 VECTORS = "vectors=FILE"
+_SHORT, _LONG = (f"averaging: ema, batch_size: 16, epochs: {epochs}" for epochs in (6, 12))
+_FROZEN = "frozen_vectors: true, word_dropout"
+_WORD_RECIPES = [
+    f"{{name: {settings}, train: {{{train}}}}}"
+    for settings, train in (
+        ("cnn, frozen_vectors: [false, true]", _SHORT),
+        ("alstm, label: alstm fast, word_dropout: 0.1", _SHORT),
+        ("alstm, label: alstm slow, word_dropout: 0.3", f"{_SHORT}, lr: 0.002"),
+        (f"alstm, label: alstm frozen, {_FROZEN}: [0.1, 0.3]", f"{_LONG}, lr: [0.003, 0.0081]"),
+        (f"alstm, label: alstm clipped, {_FROZEN}: 0.3", f"{_LONG}, lr: 0.003, clip: 1"),
+        (f"alstm, label: alstm wide, hidden: 256, {_FROZEN}: 0.3", f"{_LONG}, lr: 0.003"),
+        (f"te, layers: 1, {_FROZEN}: 0.1", _SHORT),
+    )
+]
 
 # By name: a title, the sweep, and its --set options.
 RUNS = {
@@ -54,6 +68,17 @@ RUNS = {
         "The causal model against ERM on BERT-base",
         "causal",
         ["methods=[erm, causal]", "targets=[kitchen]", "train.epochs=2", "seeds=1"],
+    ),
+    "recipe-words": (
+        "Every word-level recipe tried, with its settings chosen by leaving one source out",
+        "best",
+        [f"architectures=[{', '.join(_WORD_RECIPES)}]", "select=leave-one-out", "seeds=1", VECTORS],
+    ),
+    "best": ("The word-level recipe", "best", [VECTORS]),
+    "best-unseen": (
+        "The word-level recipe on ten categories that took no part in choosing it",
+        "best",
+        ["data=amazon-unseen", VECTORS],
     ),
     "recipe-small-bert": (
         "Encoder recipes on the small BERT, each with its rate chosen on the sources",

@@ -137,7 +137,7 @@ def test_the_report_shows_what_the_search_saw_and_compares_variants(tmp_path):
     options = {"targets": ["dvd", "kitchen"], "orderings": "all", "data": DATA, "train": RATES}
     rows = run(tmp_path, methods=["erm", variant, "tfidf"], **options)
     report = Report(study_of(tmp_path / "out"))
-    [table] = [table for table in report.tables if table.key == "search-1-source"]
+    [table] = [table for table in report.tables if table.key == "search"]
     assert table.header[2:] == ["for dvd", "for kitchen", "mean"]
     seen = {
         (name, settings, target): cell.mean

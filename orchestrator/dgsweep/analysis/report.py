@@ -10,6 +10,7 @@ from dgsweep.analysis.claims import claims_table
 from dgsweep.analysis.ensembles import ensemble_table
 from dgsweep.analysis.evidence import Evidence
 from dgsweep.analysis.papers import paper_tables
+from dgsweep.analysis.search import search_table
 from dgsweep.analysis.sources import source_tables
 from dgsweep.analysis.study import Study
 from dgsweep.analysis.table import Table
@@ -78,7 +79,8 @@ class Report(Outline):
         sections = [
             ("scores", "Scores", self.summary),
             ("gaps", "Are the gaps real?", [a.against_baselines() for a in each]),
-            ("details", "Details", [t for a in each for t in (a.in_detail(), *a.of_the_search())]),
+            ("details", "Details", [t for a in each for t in (a.in_detail(), a.chosen_settings())]),
+            ("search", "The search", [search_table(self.evidence)]),
             ("orderings", "Orderings", orderings),
             ("sources", "Single sources", source_tables(Basis(self.evidence, self.evidence.arms))),
             ("ensembles", "Ensembles", [ensemble_table(self.evidence)]),

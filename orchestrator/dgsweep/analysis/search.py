@@ -15,30 +15,32 @@ from dgsweep.wording import shown_name
 _SETTINGS_SHOWN = 16
 
 
-def search_tables(evidence: Evidence, arms: Sequence[Arm], key: str, heading: str) -> list[Table]:
+def chosen_settings(evidence: Evidence, arms: Sequence[Arm], key: str, heading: str) -> Table:
     searches = [search for arm in arms if (search := _Search(evidence, arm)).names]
-    rule = f"Selection: {RULE_NAMES[evidence.rule]}."
-    chosen = Table(
+    return Table(
         key=f"settings-{key}",
         title=f"{heading}: chosen settings",
         header=["method", "target access", "target", "settings", "orderings"],
         rows=[row for search in searches for row in search.chosen()],
-        notes=[rule],
+        notes=[f"Selection: {RULE_NAMES[evidence.rule]}."],
         text_columns=4,
     )
-    note = (
-        "These are the scores by which each target's settings were chosen, and not results on the"
-        f" target. A method's best {_SETTINGS_SHOWN} are shown."
-    )
-    tried = Table(
-        key=f"search-{key}",
-        title=f"{heading}: what the search saw",
+
+
+def search_table(evidence: Evidence) -> Table:
+    notes = [
+        f"Selection: {RULE_NAMES[evidence.rule]}.",
+        "These are the scores by which each target's settings were chosen, and not its results."
+        f" At most {_SETTINGS_SHOWN} settings of a method are shown, the best first.",
+    ]
+    return Table(
+        key="search",
+        title="What the search saw",
         header=["method", "settings", *(f"for {name}" for name in evidence.targets), "mean"],
-        rows=[row for search in searches for row in search.tried()],
-        notes=[rule, note],
+        rows=[row for arm in evidence.arms for row in _Search(evidence, arm).tried()],
+        notes=notes,
         text_columns=2,
     )
-    return [chosen, tried]
 
 
 class _Search:
@@ -79,12 +81,13 @@ class _Search:
             known = [mean for mean in means if mean is not None]
             ranked.append((fmean(known) if len(known) == len(means) else None, settings, means))
         ranked.sort(key=lambda each: (-(each[0] or 0), each[1]))
+        name = self._evidence.full_name(self._arm)
         return [
-            [self._arm.name, self._shown(settings), *map(Entry, means), Entry(overall)]
+            [name, self._shown(settings), *map(Entry, means), Entry(overall)]
             for overall, settings, means in ranked[:_SETTINGS_SHOWN]
         ]
 
     def _shown(self, settings: str) -> str:
         values = json.loads(settings)
         parts = (f"{name} {shown_name(str(values[name]))}" for name in self.names if name in values)
-        return ", ".join(parts) or "defaults"
+        return ", ".join(parts) or ("defaults" if self.names else "as given")

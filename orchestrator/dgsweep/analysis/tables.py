@@ -18,7 +18,7 @@ from dgsweep.analysis.grid import (
 from dgsweep.analysis.llm_notes import llm_notes
 from dgsweep.analysis.policies import ANTI_CURRICULUM, POLICIES, under_policy
 from dgsweep.analysis.scores import accuracy, class_f1, confusion_of, macro_f1
-from dgsweep.analysis.search import search_tables
+from dgsweep.analysis.search import chosen_settings
 from dgsweep.analysis.table import Entry, Figure, Table
 from dgsweep_trainers.settings import OWN
 
@@ -170,8 +170,8 @@ class ArchitectureTables:
             self.basis, key, f"{self.heading}: orderings for {target}", columns, rows, notes
         )
 
-    def of_the_search(self) -> list[Table]:
-        return search_tables(self._evidence, self.arms, self._key, self.heading)
+    def chosen_settings(self) -> Table:
+        return chosen_settings(self._evidence, self.arms, self._key, self.heading)
 
     def _picks_note(self, arm: Arm) -> str:
         """The orderings that a ranking rule came to, with its first seed."""
