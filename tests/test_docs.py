@@ -111,5 +111,5 @@ def test_the_results_page_is_what_its_command_writes():
 
 @pytest.mark.parametrize("name", RUNS)
 def test_every_published_run_is_a_sound_sweep(name):
-    _, sweep, overrides = RUNS[name]
+    _, sweep, overrides, _ = RUNS[name]
     assert all(pair.candidates() for pair in pairings(load_sweep(sweep, overrides)))

@@ -20,15 +20,15 @@ def main():
     parser.add_argument("--out", default="runs/results", help="the store, which all runs share")
     parser.add_argument("--in-process", action="store_true")
     options = parser.parse_args()
-    if not options.vectors and any(VECTORS in RUNS[name][2] for name in options.run):
+    if not options.vectors and any(VECTORS in RUNS[name].settings for name in options.run):
         parser.error("that run needs --vectors")
     for name in options.run:
-        _, sweep, settings = RUNS[name]
+        _, sweep, settings, beside_papers = RUNS[name]
         overrides = [f"vectors={options.vectors}" if s == VECTORS else s for s in settings]
         trials = dgsweep.run(sweep, options.out, overrides=overrides, in_process=options.in_process)
         if set(trials["status"].to_pylist()) != {"done"}:
             sys.exit(f"{name} has failed trials; `dgsweep status {options.out}` says why")
-        publish({name: recorded(Contents.open(options.out).report())})
+        publish({name: recorded(Contents.open(options.out).report(), beside_papers)})
     publish({})
 
 

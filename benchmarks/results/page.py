@@ -7,7 +7,8 @@ from benchmarks.results.runs import RUNS
 from dgsweep.analysis.table import Entry, Table
 from dgsweep.reports.markdown import escaped, markdown_table
 
-_SECTIONS = ("scores", "gaps", "search", "ensembles", "sources", "claims", "papers")
+_SECTIONS = ("scores", "gaps", "search", "ensembles", "sources")
+_OF_THE_PAPERS = ("claims", "papers")
 _INTRODUCTION = """\
 # Results
 
@@ -19,12 +20,13 @@ set-up differs.
 FILE holds spaCy's `en_core_web_lg` word vectors in GloVe's format, and not GloVe itself."""
 
 
-def recorded(report):
+def recorded(report, beside_papers):
     study = report.evidence.study
     keys = {key for t in study.manifest.trials for key in (*t.stages, *t.left_out_stages)}
     records = list(map(study.record, keys))
     machines = {"{device}, {precision}".format(**record.about["runtime"]) for record in records}
-    tables = [t for section in report.sections if section.key in _SECTIONS for t in section.tables]
+    shown = _SECTIONS + _OF_THE_PAPERS * beside_papers
+    tables = [t for section in report.sections if section.key in shown for t in section.tables]
     tables += [t for t in report.tables if t.key.startswith(("policies-", "settings-"))]
     return {
         "answer": [report.answer.headline, *report.answer.details],
@@ -42,7 +44,7 @@ def page(results):
     if missing := [name for name in RUNS if name not in results]:
         blocks.append(f"**Not run yet:** {', '.join(f'`{name}`' for name in missing)}.")
     for name in (name for name in RUNS if name in results):
-        (title, sweep, options), found = RUNS[name], results[name]
+        (title, sweep, options, _), found = RUNS[name], results[name]
         lines = [f"dgsweep run {sweep}", *(f"  --set {shlex.quote(option)}" for option in options)]
         command = " \\\n".join(lines)
         blocks += [f"## {title}", f"```sh\n{command}\n```"]

@@ -1,13 +1,23 @@
 """Each published run, as the arguments of `dgsweep run`. FILE stands for the word vectors."""
 
-SMALL_BERT = [
-    "architectures.encoder.model=google/bert_uncased_L-2_H-128_A-2",
-    "train={lr: 1e-4, epochs: 3}",
-]
+from typing import NamedTuple
+
+
+class Run(NamedTuple):
+    title: str
+    sweep: str
+    settings: list[str]
+    # Whether it fills enough of the papers' tables to show them, and their claims.
+    beside_papers: bool = True
+
+
 VECTORS = "vectors=FILE"
+SMALL_BERT = "architectures.encoder.model=google/bert_uncased_L-2_H-128_A-2"
+SMALL = [SMALL_BERT, "train={lr: 1e-4, epochs: 3}"]
+
 _SHORT, _LONG = (f"averaging: ema, batch_size: 16, epochs: {epochs}" for epochs in (6, 12))
 _FROZEN = "frozen_vectors: true, word_dropout"
-_WORD_RECIPES = [
+WORD_RECIPES = [
     f"{{name: {settings}, train: {{{train}}}}}"
     for settings, train in (
         ("cnn, frozen_vectors: [false, true]", _SHORT),
@@ -20,9 +30,29 @@ _WORD_RECIPES = [
     )
 ]
 
-# By name: a title, the sweep, and its --set options.
+_EMA = "averaging: ema, ema_decay: 0.97"
+ENCODER_RECIPES = {
+    label: f"{{name: erm, label: {label}, train: {{{train}}}}}"
+    for label, train in (
+        ("ema", _EMA),
+        ("swad", "averaging: swad"),
+        ("head first", "head_epochs: 1"),
+        ("recipe", f"head_epochs: 1, {_EMA}"),
+    )
+}
+MINILM = [
+    f"methods=[erm, {ENCODER_RECIPES['recipe']}]",
+    "architectures.encoder.model=sentence-transformers/all-MiniLM-L6-v2",
+    "train={lr: 5e-5, epochs: 2}",
+]
+
+
+def listed(key, entries):
+    return f"{key}=[{', '.join(entries)}]"
+
+
 RUNS = {
-    "floor": (
+    "floor": Run(
         "TF-IDF, on the SDA paper's 40 tokens and on whole texts",
         "sda",
         [
@@ -30,22 +60,22 @@ RUNS = {
             "seeds=1",
         ],
     ),
-    "sda-cnn-one-seed": (
+    "sda-cnn-one-seed": Run(
         "The SDA paper's grid on the CNN, with one seed",
         "sda",
         ["architectures=[cnn]", "seeds=1", "ensembles=orderings", VECTORS],
     ),
-    "sda-cnn": (
+    "sda-cnn": Run(
         "The SDA paper's grid on the CNN",
         "sda",
         ["architectures=[cnn]", "ensembles=[seeds, orderings]", VECTORS],
     ),
-    "sda-others": (
+    "sda-others": Run(
         "The SDA paper's grid on the other architectures",
         "sda",
         ["architectures=[lstm, alstm, te]", "seeds=1", VECTORS],
     ),
-    "ewc-strength": (
+    "ewc-strength": Run(
         "EWC with its strength chosen on the sources, and replay",
         "sda",
         [
@@ -54,45 +84,23 @@ RUNS = {
             "seeds=1",
             VECTORS,
         ],
+        beside_papers=False,
     ),
-    "sda-baselines": ("The SDA paper's other systems", "sda-baselines", ["seeds=1", VECTORS]),
-    "causal": ("The causal paper's Tables 1 and 3", "causal", [*SMALL_BERT, "seeds=1"]),
-    "causal-seeds": (
+    "sda-baselines": Run("The SDA paper's other systems", "sda-baselines", ["seeds=1", VECTORS]),
+    "causal": Run("The causal paper's Tables 1 and 3", "causal", [*SMALL, "seeds=1"]),
+    "causal-seeds": Run(
         "The causal model against ERM, with three seeds",
         "causal",
-        ["methods=[erm, causal]", *SMALL_BERT],
+        ["methods=[erm, causal]", *SMALL],
     ),
-    "causal-diverse": ("The causal paper's Table 2", "causal-diverse", [*SMALL_BERT, "seeds=1"]),
-    "causal-unseen": ("The causal paper's Figure 4", "causal-unseen", [*SMALL_BERT, "seeds=1"]),
-    "causal-base": (
+    "causal-diverse": Run("The causal paper's Table 2", "causal-diverse", [*SMALL, "seeds=1"]),
+    "causal-unseen": Run("The causal paper's Figure 4", "causal-unseen", [*SMALL, "seeds=1"]),
+    "causal-base": Run(
         "The causal model against ERM on BERT-base",
         "causal",
         ["methods=[erm, causal]", "targets=[kitchen]", "train.epochs=2", "seeds=1"],
     ),
-    "recipe-words": (
-        "Every word-level recipe tried, with its settings chosen by leaving one source out",
-        "best",
-        [f"architectures=[{', '.join(_WORD_RECIPES)}]", "select=leave-one-out", "seeds=1", VECTORS],
-    ),
-    "best": ("The word-level recipe", "best", [VECTORS]),
-    "best-unseen": (
-        "The word-level recipe on ten categories that took no part in choosing it",
-        "best",
-        ["data=amazon-unseen", VECTORS],
-    ),
-    "recipe-small-bert": (
-        "Encoder recipes on the small BERT, each with its rate chosen on the sources",
-        "causal",
-        [
-            "methods=[erm, {name: erm, label: ema, train: {averaging: ema, ema_decay: 0.97}},"
-            " {name: erm, label: swad, train: {averaging: swad}},"
-            " {name: erm, label: head first, train: {head_epochs: 1}}]",
-            SMALL_BERT[0],
-            "train={lr: [1e-4, 3e-4], epochs: 3}",
-            "seeds=1",
-        ],
-    ),
-    "llm": (
+    "llm": Run(
         "A small language model on books",
         "causal-llm",
         [
@@ -104,5 +112,29 @@ RUNS = {
             "targets=[books]",
             "seeds=1",
         ],
+    ),
+    "recipe-words": Run(
+        "Word-level recipes tried",
+        "best",
+        [listed("architectures", WORD_RECIPES), "select=leave-one-out", "seeds=1", VECTORS],
+    ),
+    "best": Run("The word-level recipe", "best", [VECTORS]),
+    "best-unseen": Run(
+        "The word-level recipe on ten further categories", "best", ["data=amazon-unseen", VECTORS]
+    ),
+    "recipe-small-bert": Run(
+        "Encoder recipes tried",
+        "causal",
+        [
+            listed("methods", ["erm", *ENCODER_RECIPES.values()]),
+            SMALL_BERT,
+            "train={lr: [1e-4, 3e-4], epochs: 3}",
+            "seeds=1",
+        ],
+        beside_papers=False,
+    ),
+    "recipe-minilm": Run("The encoder recipe", "causal", MINILM, beside_papers=False),
+    "recipe-minilm-unseen": Run(
+        "The encoder recipe on ten further categories", "causal-unseen", [*MINILM, "seeds=1"]
     ),
 }

@@ -45,6 +45,8 @@ _RATES = {"bfloat16 core": 3400, "core": 1400, "gpu": 50_000}
 # The multilingual model has twice the layers, and a step over its word table costs this much.
 _TABLE_TOKENS = 1500
 _SCORING_SHARE = 0.25
+# The moving average spans about this much of a run, as in docs/recipes.md.
+_AVERAGED_SHARE = 1 / 6
 _COMMENT_COLUMN = 34
 
 
@@ -99,6 +101,9 @@ def _text(sweep: Sweep, path: str, cpus: int) -> str:
         ("train:", ""),
         (f"  epochs: {size.epochs}", ""),
         (f"  lr: {usual['lr'] * (1 if size == whole else 2):.1e}", ""),
+        ("  head_epochs: 1", "first trains the head alone"),
+        ("  averaging: ema", "keeps a moving average of the weights"),
+        (f"  ema_decay: {_ema_decay(traits, size, usual['batch_size'])}", ""),
         (
             f"  max_tokens: {size.max_tokens}",
             f"{whole.max_tokens} would cover most texts" * (size.max_tokens < whole.max_tokens),
@@ -122,14 +127,26 @@ def _smaller(size: _Size) -> _Size:
     return _Size(min(rows, size.max_rows), size.epochs, size.max_tokens)
 
 
-def _tokens(traits: Traits, size: _Size) -> float:
-    """The work of one trial, in tokens of MiniLM-L6 trained on."""
+def _rows(traits: Traits, size: _Size) -> tuple[float, float]:
+    """How many one trial trains on, and how many it only scores."""
     rows = sum(min(count, size.max_rows) for count in traits.sizes.values())
     trained = TRAINING_SHARE * rows * (1 - 1 / len(traits.sizes))
+    return trained, rows - trained
+
+
+def _ema_decay(traits: Traits, size: _Size, batch_size: int) -> float:
+    """A fixed decay would leave a short run's average near its first weights."""
+    steps = size.epochs * _rows(traits, size)[0] / (batch_size * (len(traits.sizes) - 1))
+    return round(1 - min(max(1 / (_AVERAGED_SHARE * steps), 0.001), 0.5), 3)
+
+
+def _tokens(traits: Traits, size: _Size) -> float:
+    """The work of one trial, in tokens of MiniLM-L6 trained on."""
+    trained, scored = _rows(traits, size)
     length = min(TOKENS_PER_WORD * traits.mean_words + 10, size.max_tokens)
     if not traits.is_english:
         length = 2 * length + _TABLE_TOKENS / 32
-    return length * (trained * size.epochs * 1.1 + _SCORING_SHARE * 2 * (rows - trained))
+    return length * (trained * size.epochs * 1.1 + _SCORING_SHARE * (trained + 2 * scored))
 
 
 def _tokens_per_second(cpus: int) -> float:

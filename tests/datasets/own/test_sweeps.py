@@ -130,7 +130,11 @@ def test_init_writes_a_sweep_that_samples_large_data_and_overwrites_nothing(tmp_
     monkeypatch.setattr("dgsweep.launch.starter._BUDGET_SECONDS", 5)
     save(tmp_path / "my: data #1.csv", [HEADER, *rows(each=300)])
     assert "label 'sentiment'" in dgsweep("init", "my: data #1.csv").output
-    assert 100 <= load_sweep("sweep.yaml").suite.max_rows < 300
+    sweep = load_sweep("sweep.yaml")
+    assert 100 <= sweep.suite.max_rows < 300
+    assert (sweep.train["head_epochs"], sweep.train["averaging"]) == ((1,), ("ema",))
+    # So few steps need a short average.
+    assert 0.5 <= sweep.train["ema_decay"][0] < 0.8
     assert "sweep.yaml exists" in dgsweep("init", "my: data #1.csv", status=2).output
 
 
