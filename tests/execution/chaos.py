@@ -177,7 +177,8 @@ def survive(folder, cluster, s3, faults, draws, calm):
     assert {key: store.read_record(key).probabilities["final"].tobytes() for key in calm} == calm
     assert s3.refused
     # A truncated record is written twice more: by the fault, and by the repair.
-    assert all(count <= 1 + 2 * chaos.truncated[key] for key, count in s3.writes.items())
+    rewritten = [key for key, count in s3.writes.items() if count > 1 + 2 * chaos.truncated[key]]
+    assert not rewritten, rewritten
     assert not store.weights.present()
 
 

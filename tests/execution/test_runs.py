@@ -272,3 +272,16 @@ def test_a_stack_that_lacks_one_parent_waits_until_it_can_train_whole(tmp_path, 
     stacks = [{key: s.read_record(key).about["stack"] for key in keys} for s in (calm, troubled)]
     assert stacks[0] == stacks[1]
     assert predictions(tmp_path / "out") == predictions(tmp_path / "calm")
+
+
+def test_a_stack_that_trains_again_leaves_its_sound_records_alone(tmp_path, monkeypatch):
+    written, write, original = [], Store.write_record, train.StackTrainer.train
+
+    def noting(store, key, record):
+        written.append(key)
+        write(store, key, record)
+
+    monkeypatch.setattr(Store, "write_record", noting)
+    monkeypatch.setattr(train.StackTrainer, "train", lambda *a: original(*a) and original(*a))
+    run(tmp_path)
+    assert len(written) == len(set(written)) == 5

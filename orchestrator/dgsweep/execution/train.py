@@ -90,7 +90,8 @@ class StackTrainer:
                 continue
             if outcome.weights:
                 self._store.weights.write(stage.key, seal(outcome.weights))
-            if stage.key not in stack.recorded:
+            # A lost worker or another driver may have written it since the stack was formed.
+            if self._store.read_record(stage.key) is None:
                 self._write_record(stage, outcome, data, job.runtime, done)
         if checkpoints and checkpoints.exist and not self._team.rank:
             self._store.checkpoints.discard(stack.keys)
