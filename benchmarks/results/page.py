@@ -1,7 +1,7 @@
 """A finished run as plain values, and the page that all of those make."""
 
 import shlex
-from dataclasses import asdict
+from dataclasses import astuple
 
 from benchmarks.results.runs import RUNS
 from dgsweep.analysis.table import Entry, Table
@@ -54,11 +54,7 @@ def page(results):
 
 
 def _plain(cell):
-    if isinstance(cell, str):
-        return str(cell)
-    return [
-        round(value, 3) if isinstance(value, float) else value for value in asdict(cell).values()
-    ]
+    return str(cell) if isinstance(cell, str) else astuple(cell)
 
 
 def _table(values):

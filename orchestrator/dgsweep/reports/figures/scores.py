@@ -35,7 +35,8 @@ def method_comparison(report: Report) -> Iterator[Chart]:
     gaps = {
         c.arm: c for each in report.architectures for c in against_baselines(each.basis, each.arms)
     }
-    figure, (left, right) = panels(2, height=0.9 + 0.23 * len(arms), sharey=True)
+    figure, grid = panels(2 if gaps else 1, height=0.9 + 0.23 * len(arms), sharey=True)
+    left, right = grid[0], grid[-1]
     for place, arm in enumerate(arms):
         colour = COLOURS[networks.index(arm.architecture) % len(COLOURS)]
         _interval(left, scores[arm], place, colour, filled=True, signed=False)
@@ -51,14 +52,15 @@ def method_comparison(report: Report) -> Iterator[Chart]:
     names = [f"{a.architecture}: " * (several and a.architecture != OWN) + a.name for a in arms]
     left.set_yticks(range(len(arms)), names)
     left.set(xlabel=f"mean {basis.metric} on unseen targets (%)", ylim=(-0.7, len(arms) - 0.3))
-    right.set_xlabel("gap to the baseline (points)")
-    right.axvline(0, color="#444444", linewidth=0.8)
-    for axes in (left, right):
+    for axes in grid:
         axes.grid()
     caption = (
         f"{basis.describe()} Bars are 95% intervals over seeds and test rows; one seed has none."
-        " Gaps are paired; a filled one is significant after Holm's correction."
     )
+    if gaps:
+        right.set_xlabel("gap to the baseline (points)")
+        right.axvline(0, color="#444444", linewidth=0.8)
+        caption += " Gaps are paired; a filled one is significant after Holm's correction."
     yield Chart("methods", "scores", "Methods compared", caption, figure, leads=True)
 
 

@@ -2,7 +2,7 @@
 data: amazon
 architectures:
   - name: alstm
-    label: recipe
+    label: tuned alstm
     frozen_vectors: true
     word_dropout: 0.3
     train: {epochs: 12, batch_size: 16, lr: 0.003, clip: 1, averaging: ema}
