@@ -135,7 +135,7 @@ def test_the_report_shows_what_was_chosen_and_ablations_their_real_weights(tmp_p
 def test_the_report_shows_what_the_search_saw_and_compares_variants(tmp_path):
     variant = {"name": "erm", "label": "averaged", "train": {"averaging": "ema"}}
     options = {"targets": ["dvd", "kitchen"], "orderings": "all", "data": DATA, "train": RATES}
-    rows = run(tmp_path, methods=["erm", variant, "tfidf"], **options)
+    rows = run(tmp_path, methods=[variant, "erm", "coral", "tfidf"], **options)
     report = Report(study_of(tmp_path / "out"))
     [table] = [table for table in report.tables if table.key == "search"]
     assert table.header[2:] == ["for dvd", "for kitchen", "mean"]
@@ -149,10 +149,19 @@ def test_the_report_shows_what_the_search_saw_and_compares_variants(tmp_path):
             "source_accuracy"
         ]
         for row in rows
-        if row["method"] == "erm"
+        if row["method"] != "tfidf"
     }
     assert seen == pytest.approx(expected, abs=1e-3)
     means = [row[-1].mean for row in table.rows if row[0] == "erm"]
     assert means == sorted(means, reverse=True)
     gaps = cells(report, "baselines-1-source")
-    assert (gaps["averaged", "baseline"], gaps["erm", "baseline"]) == ("erm", "tfidf")
+    baselines = [gaps[name, "baseline"] for name in ("averaged", "coral", "erm")]
+    assert baselines == ["erm", "erm", "tfidf"]
+
+
+def test_the_search_table_marks_a_setting_that_failed(tmp_path):
+    run(tmp_path, status=1, methods=["erm"], train={"epochs": 2, "lr": [1e30, 0.02]})
+    [table] = [t for t in Report(study_of(tmp_path / "out")).tables if t.key == "search"]
+    (_, sound, score, _), (_, failed, missing, _) = table.rows
+    assert (sound, failed, str(missing)) == ("train.lr 0.02", "train.lr 1e+30", "1 failed")
+    assert score.mean > 0

@@ -69,7 +69,7 @@ class Basis:
 
     def entry(self, samples: Sequence[Sample], bold: bool = False) -> Entry:
         gaps = sum((sample.gaps for sample in samples), Counter[str]())
-        remarks = [f"{count} {status}" for status, count in sorted(gaps.items())]
+        remarks = [gaps_text(gaps)] * bool(gaps)
         if any(self.predicts_one_class(run) for sample in samples for run in sample.each_run()):
             remarks.append(ONE_CLASS)
         return entry_of(list(self.by_seed(samples).values()), bold, ", ".join(remarks))
@@ -139,6 +139,10 @@ class Basis:
         whole, rows = (self._scorer.rows(target, sources, part) for part in (WHOLE, self.splits))
         texts = np.unique(self._scorer.clusters[rows], return_inverse=True)[1]
         return np.searchsorted(whole, rows), self._scorer.labels[rows], texts
+
+
+def gaps_text(gaps: Counter[str]) -> str:
+    return ", ".join(f"{count} {status}" for status, count in sorted(gaps.items()))
 
 
 def entry_of(by_seed: Sequence[float], bold: bool = False, remark: str = "") -> Entry:

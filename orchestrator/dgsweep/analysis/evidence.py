@@ -126,9 +126,9 @@ class Evidence:
             return control
         for method in self.manifest.methods[arm.label]["baselines"]:
             found = [other for other in arms if other.method == method]
-            if method == arm.method:
-                # A variant, such as erm with averaging, must beat the entry of the plain name.
-                found = [other for other in found if other.label == method != arm.label]
+            plain = [other for other in found if other.label == method != arm.label]
+            # A variant, such as erm with averaging, must beat the entry of the plain name.
+            found = plain if plain or method == arm.method else found
             if found:
                 return next((other for other in found if other.policy == arm.policy), found[0])
         return None

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
+from dgsweep.analysis.basis import gaps_text
 from dgsweep.analysis.evidence import Arm, Evidence
 from dgsweep.analysis.selection import RULE_NAMES
 from dgsweep.analysis.table import Entry, Table
@@ -68,26 +69,40 @@ class _Search:
         return rows
 
     def tried(self) -> list[list[Entry | str]]:
-        merits: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        """For each setting, its merit for each target and their mean."""
+        merits: dict[str, dict[str, list[float]]] = {}
+        gaps: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        study = self._evidence.study
         for cell in self._cells:
+            for trial in study.cells[cell]:
+                if trial.seed in study.manifest.tuning_seeds:
+                    merits.setdefault(trial.settings, defaultdict(list))
+                    if (status := study.status(trial)) != "done":
+                        gaps[trial.settings, cell.target][status] += 1
             by_merit = sorted(self._evidence.merits(cell).items(), key=lambda item: item[1])
             # Each at its best epoch.
             for settings, merit in {choice.settings: m for choice, m in by_merit}.items():
-                if math.isfinite(merit):
-                    merits[settings][cell.target].append(merit)
-        ranked = []
-        for settings, by_target in merits.items():
-            means = [fmean(by_target[t]) if t in by_target else None for t in self._arm.samples]
-            known = [mean for mean in means if mean is not None]
-            ranked.append((fmean(known) if len(known) == len(means) else None, settings, means))
-        ranked.sort(key=lambda each: (-(each[0] or 0), each[1]))
+                merits[settings][cell.target] += [merit] * math.isfinite(merit)
+        if not self.names and not any(any(own.values()) for own in merits.values()):
+            return []
+        scores = {
+            settings: _entries([(own[t], gaps[settings, t]) for t in self._arm.samples])
+            for settings, own in merits.items()
+        }
+        # Ties keep their order, as they do in the choice.
+        ranked = sorted(scores, key=lambda settings: -(scores[settings][-1].mean or 0))
         name = self._evidence.full_name(self._arm)
-        return [
-            [name, self._shown(settings), *map(Entry, means), Entry(overall)]
-            for overall, settings, means in ranked[:_SETTINGS_SHOWN]
-        ]
+        return [[name, self._shown(each), *scores[each]] for each in ranked[:_SETTINGS_SHOWN]]
 
     def _shown(self, settings: str) -> str:
         values = json.loads(settings)
         parts = (f"{name} {shown_name(str(values[name]))}" for name in self.names if name in values)
         return ", ".join(parts) or ("defaults" if self.names else "as given")
+
+
+def _entries(by_target: list[tuple[list[float], Counter[str]]]) -> list[Entry]:
+    """A cell for each target's merits and missing trials, and one for the mean of them all."""
+    cells = [Entry(fmean(own) if own else None, remark=gaps_text(g)) for own, g in by_target]
+    means = [cell.mean for cell in cells if cell.mean is not None]
+    missing = gaps_text(sum((gaps for _, gaps in by_target), Counter[str]()))
+    return [*cells, Entry(fmean(means) if len(means) == len(cells) else None, remark=missing)]

@@ -57,8 +57,9 @@ def merits_of(study: Study, trials: Sequence[Trial], rule: str) -> dict[Choice, 
     for trial in trials:
         if trial.seed in study.manifest.tuning_seeds and study.status(trial) == "done":
             by_settings.setdefault(trial.settings, {})[trial.seed] = trial
-    if len(by_settings) == 1 and rule != "leave-one-out":
-        return {Choice(next(iter(by_settings))): -math.inf}
+    if len({trial.settings for trial in trials}) == 1 and rule != "leave-one-out":
+        # There is nothing to choose, so no record is read.
+        return {Choice(settings): -math.inf for settings in by_settings}
     common = set(study.manifest.tuning_seeds).intersection(*by_settings.values())
     merits: dict[Choice, float] = {}
     for settings, by_seed in by_settings.items():

@@ -30,7 +30,7 @@ def tables_csv(tables: Iterable[Table]) -> str:
     lines: list[list[object]] = [["table", "title", "row", "column", "text", *numbers]]
     for table in tables:
         for row in table.rows:
-            name = " / ".join(map(str, row[: 2 if table.key.endswith("claims") else 1]))
+            name = " / ".join(map(str, row[: 2 if table.key.endswith(("claims", "search")) else 1]))
             for column, cell in zip(table.header[1:], row[1:], strict=True):
                 exact = vars(cell) if isinstance(cell, Entry) else getattr(cell, "exact", {})
                 values = map(exact.get, numbers)

@@ -13,19 +13,20 @@ from dgsweep_trainers.settings import OWN
 
 def model_card(choice: Choice, trained: Trained, is_stock: bool, check: str) -> str:
     manifest, last, dataset = choice.basis.evidence.manifest, trained.last, trained.inputs.dataset
-    reads_more = last.recipe.architecture.reads == "vectors"
+    network = last.recipe.architecture
+    reads_more = network.reads == "vectors"
     stages = [", ".join(domains) for domains in dict.fromkeys(s.domains for s in last.chain())]
     setup = manifest.setups[choice.arm.architecture]["description"] if reads_more else ""
     facts = {
         "Classes": ", ".join(dataset.labels),
         "Method": f"{choice.arm.label}, with {json.dumps(trained.method.model_dump())}",
-        "Network": f"{last.recipe.architecture.name}. {setup}",
+        "Network": f"{network.name}, with {json.dumps(network.content())}. {setup}",
         "Data": f"{trained.sweep.suite.describe()}; fingerprint {dataset.fingerprint}",
         "Trained on": f"{trained.training_rows:,} rows of {', then '.join(stages)}",
         "Training": f"{json.dumps(last.recipe.train.model_dump())}, seed {last.seed}",
         "Check": check,
     }
-    if last.recipe.architecture.name == OWN:
+    if network.name == OWN:
         facts["Network"] = f"the method's own. {setup}"
     if not trained.method.takes_steps:
         facts["Training"] = f"class_weights {str(last.recipe.train.class_weights).lower()}"

@@ -10,4 +10,3 @@ architectures:
 methods: [erm]
 seeds: 3
 ensembles: seeds
-vectors: glove-840b
