@@ -96,6 +96,19 @@ def test_slots_follow_memory_and_the_machines_that_join(tmp_path):
         Capacity([Machine(64, 0, 6 * GIB)], Resources(gpus=1), plan, one_at_a_time=False)
 
 
+def test_an_encoders_memory_grows_faster_than_its_texts(tmp_path, tiny_model):
+    def memory(tokens):
+        train = {"max_tokens": tokens}
+        encoder = {"name": "encoder", "model": tiny_model()}
+        simulation = Simulation(
+            tmp_path, [Machine(4, 0, 64 * GIB)], architectures=[encoder], train=train
+        )
+        return simulation.capacity.demand(simulation.schedule.peek()).memory
+
+    short, middle, long = map(memory, (20, 40, 60))
+    assert long - middle > middle - short > 0
+
+
 def test_a_stage_that_kills_its_workers_fails_but_lost_machines_count_for_less(tmp_path):
     simulation = Simulation(tmp_path, [Machine(1, 0, 8 * GIB)])
     schedule = simulation.schedule

@@ -16,6 +16,8 @@ _WORD_LEVEL_GPU_SHARE = 0.25
 # Weights, gradients, two moments and the best weights, and a checkpoint's copy of most of them.
 _BYTES_PER_PARAMETER = 36
 _BYTES_PER_ACTIVATION = 40
+# With the heap's gaps. MiniLM-L6 takes 6 GB for 48 texts of up to 256 tokens.
+_BYTES_PER_ATTENTION_WEIGHT = 14
 _AVERAGED_COPIES = {"none": 0, "ema": 1, "swad": 4}
 
 
@@ -112,11 +114,13 @@ class Capacity:
             # Weights stored in 16 bits may be loaded in 32.
             return _SLOT_BYTES + 2 * recipe.weight_bytes
         tokens = recipe.train.batch_size * self._most_domains * recipe.train.max_tokens / workers
-        activations = tokens * recipe.model.layers * recipe.model.width * (self.device == "cpu")
+        of_attention = recipe.model.heads * recipe.train.max_tokens * _BYTES_PER_ATTENTION_WEIGHT
+        of_a_token = recipe.model.width * _BYTES_PER_ACTIVATION + of_attention
+        activations = tokens * recipe.model.layers * of_a_token * (self.device == "cpu")
         copies = _AVERAGED_COPIES[recipe.train.averaging]
         # Each copy is in a checkpoint too.
         weights = recipe.model.parameters * (_BYTES_PER_PARAMETER + 8 * copies)
-        return _SLOT_BYTES + weights + activations * _BYTES_PER_ACTIVATION
+        return _SLOT_BYTES + weights + activations
 
 
 def _shape(recipe: Recipe) -> tuple[object, ...]:
