@@ -1,5 +1,7 @@
 """Weight averaging, the head first, and replay."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -30,10 +32,11 @@ def test_the_valley_of_the_worked_example():
 @given(st.lists(st.sampled_from([0.1, 0.5, 0.6, 0.9, 2.0]), min_size=1, max_size=16))
 def test_swad_is_the_mean_of_every_step_in_the_valley(losses):
     steps, weight = np.random.default_rng(0).normal(size=(len(losses), 3)), torch.zeros(1).double()
-    swad = SWAD([weight], steps.size, len(losses), iter(losses).__next__)
+    swad = SWAD([weight], steps.size, len(losses))
+    loss = iter(losses).__next__
     for number, value in enumerate(steps.ravel(), start=1):
         weight.fill_(value)
-        swad.after_step(number)
+        swad.after_step(number, loss)
     first, last, _ = valley(losses) or (len(losses) - 1, len(losses) - 1, False)
     assert swad.result()[0].item() == pytest.approx(steps[first : last + 1].mean())
 
@@ -95,3 +98,15 @@ def test_replay_without_a_memory_is_init_and_with_one_is_not(tmp_path):
     run(tmp_path, methods=methods)
     found = predictions(tmp_path / "out")
     assert (len(found), len(set(found.values()))) == (7, 5)
+
+
+@pytest.mark.parametrize("averaging", ["none", "ema", "swad"])
+def test_a_finished_model_is_freed_without_the_garbage_collector(averaging):
+    job = toy_job("cnn", [Init()], averaging=averaging)
+    train(job)
+    gc.disable()
+    try:
+        model = weakref.ref(train(job, model=True)[0].model)
+        assert model() is None
+    finally:
+        gc.enable()

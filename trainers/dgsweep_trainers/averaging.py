@@ -24,17 +24,15 @@ class Averaging:
         self.place: dict[str, Any] = {}
 
     @staticmethod
-    def of(
-        parameters: list[Tensor], settings: TrainSettings, steps: int, loss: Callable[[], float]
-    ) -> "Averaging":
+    def of(parameters: list[Tensor], settings: TrainSettings, steps: int) -> "Averaging":
         if settings.averaging == "ema":
             return MovingAverage(parameters, settings.ema_decay)
         if settings.averaging == "swad":
-            return SWAD(parameters, steps, max(_LEAST_EVALUATIONS, settings.epochs), loss)
+            return SWAD(parameters, steps, max(_LEAST_EVALUATIONS, settings.epochs))
         return Averaging(parameters)
 
-    def after_step(self, steps_done: int) -> None:
-        pass
+    def after_step(self, steps_done: int, loss: Callable[[], float]) -> None:
+        """Keeping `loss`, which validates, would tie the loop and all its weights in a cycle."""
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
@@ -62,7 +60,7 @@ class MovingAverage(Averaging):
         self._decay, self._mean = decay, self._new_copy()
 
     @torch.no_grad()
-    def after_step(self, steps_done: int) -> None:
+    def after_step(self, steps_done: int, loss: Callable[[], float]) -> None:
         share = (1 - self._decay) / (1 - self._decay**steps_done)
         torch._foreach_lerp_(self._mean, self._parameters, share)
 
@@ -98,11 +96,9 @@ class SWAD(Averaging):
     A segment is the steps between two evaluations. It takes four copies of the weights.
     """
 
-    def __init__(
-        self, parameters: list[Tensor], steps: int, evaluations: int, loss: Callable[[], float]
-    ) -> None:
+    def __init__(self, parameters: list[Tensor], steps: int, evaluations: int) -> None:
         super().__init__(parameters)
-        self._steps, self._evaluations, self._loss = steps, min(evaluations, steps), loss
+        self._steps, self._evaluations = steps, min(evaluations, steps)
         self._segment = self._new_copy()
         # The last three segments until the valley opens. Then two of them are sums: of the
         # segments in the valley, and of those since, which a later low loss would bring in.
@@ -110,14 +106,14 @@ class SWAD(Averaging):
         self.place = {"losses": [], "steps": 0}
 
     @torch.no_grad()
-    def after_step(self, steps_done: int) -> None:
+    def after_step(self, steps_done: int, loss: Callable[[], float]) -> None:
         if self.has_ended():
             return
         self.place["steps"] += 1
         torch._foreach_lerp_(self._segment, self._parameters, 1 / self.place["steps"])
         if steps_done * self._evaluations // self._steps > len(self.place["losses"]):
             self.place["steps"] = 0
-            self._end_segment(self._loss())
+            self._end_segment(loss())
 
     def has_ended(self) -> bool:
         found = valley(self.place["losses"])

@@ -34,7 +34,7 @@ class Loop:
         self.loss_sum = self.job.runtime.tensor(np.zeros(len(self.job.members)))
         self.updates = 0
         parameters: list[Tensor] = list(learner.parameters())
-        self.averaging = Averaging.of(parameters, settings, self.total_steps, self._validation_loss)
+        self.averaging = Averaging.of(parameters, settings, self.total_steps)
         self._clock = time.perf_counter()
 
     def groups(self) -> dict[str, Group]:
@@ -79,7 +79,7 @@ class Loop:
             learner.backbone.reseed([seed + step for seed in noise])
             learner.step(job.train[np.stack([batches[seed][step] for seed in seeds])], self)
             self.step_in_epoch = step + 1
-            self.averaging.after_step(self.steps_done)
+            self.averaging.after_step(self.steps_done, self._validation_loss)
             after_step()
 
     def update(self, loss: Tensor, group: str = "model") -> None:

@@ -1,6 +1,7 @@
 """The device and the precision that a stack trains with."""
 
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -80,11 +81,21 @@ def tune_process(threads: int) -> None:
     torch.set_num_threads(threads)
     # Adam's moments for rare words decay into denormals, which are slow on most CPUs.
     torch.set_flush_denormal(True)
-    if platform.libc_ver()[0] == "glibc":
+    if libc := _glibc():
         # Otherwise glibc returns each large temporary to the kernel, and faults it in again.
-        libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def release_memory() -> None:
+    """After a large model: the gaps in a heap that is never trimmed grow with every stage."""
+    gc.collect()
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def _has_bfloat16(device: torch.device) -> bool:

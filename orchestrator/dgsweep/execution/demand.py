@@ -56,7 +56,7 @@ class Capacity:
         self.device = "cuda" if (has_gpu if resources.gpus is None else resources.gpus) else "cpu"
         stages = plan.stages.values()
         self._most_domains = max(len(stage.domains) for stage in stages)
-        first_stages = sum(1 for stage in stages if _is_large(stage.recipe) and not stage.parent)
+        first_stages = sum(1 for stage in stages if stage.recipe.is_large and not stage.parent)
         self._encoders_at_once = 1 if one_at_a_time else first_stages
         self._demands = {_shape(r): self._demand(r) for r in {stage.recipe for stage in stages}}
         self.resize(machines)
@@ -81,7 +81,7 @@ class Capacity:
 
     def _demand(self, recipe: Recipe) -> Demand:
         asked = self._resources
-        is_large = _is_large(recipe)
+        is_large = recipe.is_large
         gpus = asked.gpus or (1 if is_large else _WORD_LEVEL_GPU_SHARE)
         gpus *= is_large or recipe.method.takes_steps
         workers = asked.workers if recipe.model else 1
@@ -127,10 +127,6 @@ def _shape(recipe: Recipe) -> tuple[object, ...]:
     """All that a demand depends on. A later round's recipes are new, but their shapes are not."""
     sizes = (recipe.weight_bytes, recipe.train.batch_size, recipe.train.max_tokens)
     return recipe.model, recipe.method.takes_steps, recipe.train.averaging, *sizes
-
-
-def _is_large(recipe: Recipe) -> bool:
-    return bool(recipe.model or recipe.weight_bytes)
 
 
 def memory_advice(recipe: Recipe) -> str:

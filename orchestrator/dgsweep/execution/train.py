@@ -23,7 +23,7 @@ from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.stages import Stage
 from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
-from dgsweep_trainers.runtime import Runtime
+from dgsweep_trainers.runtime import Runtime, release_memory
 from dgsweep_trainers.sealing import seal, unseal
 from dgsweep_trainers.stack import train_stack
 from dgsweep_trainers.team import ALONE, Team
@@ -62,6 +62,8 @@ class StackTrainer:
             report = StackReport(storage_error=str(error))
         except Exception as error:
             report = self._after_error(stack, error, on_progress)
+        if stack.stages[0].recipe.is_large:
+            release_memory()
         return replace(report, seconds=time.perf_counter() - started)
 
     def _after_error(self, stack: Stack, error: Exception, on_progress: OnProgress) -> StackReport:

@@ -34,6 +34,11 @@ class Recipe:
     answers: str = ""
     weight_bytes: int = 0
 
+    @property
+    def is_large(self) -> bool:
+        """Whether it loads a pretrained model."""
+        return bool(self.model or self.weight_bytes)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Stage:
