@@ -16,7 +16,7 @@ _WORD_LEVEL_GPU_SHARE = 0.25
 # Weights, gradients, two moments and the best weights, and a checkpoint's copy of most of them.
 _BYTES_PER_PARAMETER = 36
 _BYTES_PER_ACTIVATION = 40
-# With the heap's gaps. MiniLM-L6 takes 6 GB for 48 texts of up to 256 tokens.
+# With the heap's gaps. MiniLM-L6 takes nearly 6 GB for 48 texts of up to 256 tokens.
 _BYTES_PER_ATTENTION_WEIGHT = 14
 _AVERAGED_COPIES = {"none": 0, "ema": 1, "swad": 4}
 
