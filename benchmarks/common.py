@@ -8,11 +8,11 @@ from multiprocessing import get_context
 
 import torch
 
+from dgsweep.execution.jobs import job_of
 from dgsweep.store.store import Store
 from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.sweep import load_sweep
-from dgsweep_trainers.job import Job, Member
 from dgsweep_trainers.runtime import Runtime, default_device
 
 
@@ -24,21 +24,9 @@ def first_jobs(preset, overrides):
         plan = make_plan(sweep, inputs, Store(empty))
     jobs = []
     for stage in map(plan.stages.get, plan.manifest.trials[0].stages):
-        recipe, dataset = stage.recipe, inputs.dataset
-        data = StageData(Shared.of(inputs, recipe.tables), recipe)
-        jobs.append(
-            Job(
-                architecture=recipe.architecture,
-                settings=recipe.train,
-                runtime=Runtime.choose(default_device(), recipe.train.precision),
-                members=(Member(recipe.method, stage.seed),),
-                classes=len(dataset.labels),
-                domains=stage.domains,
-                train=data.train(stage),
-                validation=data.validation(stage),
-                vectors=data.vectors,
-            )
-        )
+        data = StageData(Shared.of(inputs, stage.recipe.tables), stage.recipe)
+        runtime = Runtime.choose(default_device(), stage.recipe.train.precision)
+        jobs.append(job_of([stage], data, runtime, {stage.parent: None}))
     return jobs, data
 
 
