@@ -37,12 +37,18 @@ class Optimiser:
         scaled = self.parameters if settings.optimizer != "sgd" else []
         self._squares = [torch.zeros_like(parameter) for parameter in scaled]
         self._steps = torch.zeros((), device=self.parameters[0].device)
+        self.add_adagrad_start()
 
     def state(self) -> list[Tensor]:
         return [self._steps, *self._means, *self._squares]
 
     def restart(self) -> None:
         torch._foreach_zero_(self.state())
+        self.add_adagrad_start()
+
+    def add_adagrad_start(self) -> None:
+        if self._settings.optimizer == "adagrad":
+            torch._foreach_add_(self._squares, _ADAGRAD_START)
 
     def keep(self, members: list[int]) -> None:
         """Follows the parameters, which have just been cut down to these members."""
@@ -74,10 +80,17 @@ class Optimiser:
         if kind == "rmsprop":
             self._rmsprop(part, lr)
             return
-        torch._foreach_addcmul_(squares, gradients, gradients)
-        scales = torch._foreach_add(squares, _ADAGRAD_START)
-        torch._foreach_sqrt_(scales)
-        torch._foreach_addcdiv_(parameters, gradients, scales, -lr)
+        torch._fused_adagrad_(
+            parameters,
+            gradients,
+            squares,
+            [self._steps] * len(parameters),
+            lr=lr,
+            lr_decay=0.0,
+            weight_decay=0.0,
+            eps=0.0,
+            maximize=False,
+        )
 
     def _rmsprop(self, part: slice, lr: float) -> None:
         """Adam's fused kernel, with the gradient as its mean and a step too late to be debiased."""

@@ -154,6 +154,11 @@ def test_every_tensor_follows_the_device(method, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "cpu", lambda t: torch.zeros(t.shape, dtype=t.dtype))
     # Meta tensors cannot be sparse.
     monkeypatch.setattr(torch.nn.functional, "embedding", lambda ids, rows, sparse: rows[ids])
+
+    def adagrad_without_meta_kernel(*lists, **numbers):
+        assert all(tensor.is_meta for tensors in lists for tensor in tensors)
+
+    monkeypatch.setattr(torch, "_fused_adagrad_", adagrad_without_meta_kernel)
     for job in jobs:
         learner, loop = started(on_device(job, "meta"))
         loop.epoch = 1

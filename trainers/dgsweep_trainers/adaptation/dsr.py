@@ -77,7 +77,8 @@ class DomainAttention(nn.Module):
         wishes = self.from_descriptor(affinities.softmax(-1) @ self.descriptors)
         offers = linear_on_tokens(states.values, self.from_state)
         units = (offers + wishes.to(offers.dtype)[:, None]).tanh_()
-        return states.pooled((units * self.score.to(units.dtype)).sum(-1).to(wishes.dtype))
+        scores = units @ self.score.to(units.dtype)[:, None]
+        return states.pooled(scores.squeeze(-1).to(wishes.dtype))
 
 
 class Branch(nn.Module):
