@@ -1,5 +1,6 @@
-"""Real jobs to time, and a fair way to time them."""
+"""Real jobs to time, a fair way to time them, and the table that shows it."""
 
+import contextlib
 import statistics
 import tempfile
 import time
@@ -13,21 +14,37 @@ from dgsweep.store.store import Store
 from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.sweep import load_sweep
-from dgsweep_trainers.runtime import Runtime, default_device
+from dgsweep_trainers.loop import Loop
+from dgsweep_trainers.runtime import Runtime
 
 
-def first_jobs(preset, overrides):
-    """The jobs of the chain of the sweep's first trial, without their parents' weights."""
+def planned(preset, overrides):
+    """The sweep's inputs, and its plan for an empty store."""
     sweep = load_sweep(preset, overrides)
     inputs = sweep.inputs()
     with tempfile.TemporaryDirectory() as empty:
-        plan = make_plan(sweep, inputs, Store(empty))
-    jobs = []
-    for stage in map(plan.stages.get, plan.manifest.trials[0].stages):
-        data = StageData(Shared.of(inputs, stage.recipe.tables), stage.recipe)
-        runtime = Runtime.choose(default_device(), stage.recipe.train.precision)
-        jobs.append(job_of([stage], data, runtime, {stage.parent: None}))
-    return jobs, data
+        return inputs, make_plan(sweep, inputs, Store(empty))
+
+
+def data_of(inputs, recipe):
+    return StageData(Shared.of(inputs, recipe.tables), recipe)
+
+
+def orphan_job(inputs, stage, device):
+    """The stage's job, without its parent's weights."""
+    runtime = Runtime.choose(device, stage.recipe.train.precision)
+    return job_of([stage], data_of(inputs, stage.recipe), runtime, {stage.parent: None})
+
+
+def first_jobs(preset, overrides, device):
+    """Those of the chain of the sweep's first trial."""
+    inputs, plan = planned(preset, overrides)
+    return [orphan_job(inputs, plan.stages[key], device) for key in plan.manifest.trials[0].stages]
+
+
+def markdown_table(header, rows):
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 class Stopwatch:
@@ -50,6 +67,19 @@ class Stopwatch:
         return (
             self._ticks[self._warm_up + self._steps - 1] - self._ticks[self._warm_up - 1]
         ) / self._steps
+
+
+def seconds_per_step(job, watch):
+    """Trains the job only until the watch is done."""
+
+    def after_step():
+        watch()
+        if watch.done:
+            raise StopIteration
+
+    with contextlib.suppress(StopIteration):
+        Loop(job.members[0].method.build(job)).train_epoch(after_step)
+    return watch.seconds_per_step
 
 
 def alternate(contenders, arguments, rounds):

@@ -6,7 +6,6 @@ Needs `pip install accelerate`.
 """
 
 import argparse
-import contextlib
 import tempfile
 from dataclasses import replace
 
@@ -14,18 +13,13 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.common import Stopwatch, alternate, first_jobs
+from benchmarks.common import Stopwatch, alternate, first_jobs, seconds_per_step
 from dgsweep_trainers.architectures.pretrained import load_model
 from dgsweep_trainers.generalization.erm import ERM
-from dgsweep_trainers.loop import Loop
-from dgsweep_trainers.runtime import tune_process
+from dgsweep_trainers.runtime import default_device, tune_process
 
 MODELS = {"sentence-transformers/all-MiniLM-L6-v2": 8, "google-bert/bert-base-uncased": 3}
 WARM_UP = 1
-
-
-class _Enough(Exception):
-    pass
 
 
 def erm_job(model, batch_size):
@@ -34,21 +28,12 @@ def erm_job(model, batch_size):
         "methods=[erm]",
         f"train.batch_size={batch_size}",
     ]
-    return first_jobs("causal", overrides)[0][0]
+    return first_jobs("causal", overrides, default_device())[0]
 
 
 def dgsweep_step(model, batch_size, steps, threads):
     tune_process(threads)
-    watch = Stopwatch(steps, WARM_UP)
-
-    def after_step():
-        watch()
-        if watch.done:
-            raise _Enough
-
-    with contextlib.suppress(_Enough):
-        Loop(ERM(erm_job(model, batch_size))).train_epoch(after_step)
-    return watch.seconds_per_step
+    return seconds_per_step(erm_job(model, batch_size), Stopwatch(steps, WARM_UP))
 
 
 def trainer_step(model, batch_size, steps, threads):

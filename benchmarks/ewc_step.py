@@ -1,7 +1,6 @@
 """One training step with EWC, in several shapes: dgsweep against the plain loop, on one core."""
 
 import argparse
-import contextlib
 import csv
 import tempfile
 import time
@@ -11,12 +10,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.common import Stopwatch, alternate, first_jobs
+from benchmarks.common import Stopwatch, alternate, first_jobs, seconds_per_step
 from benchmarks.sweep.grid import Grid
 from dgsweep.sweeps.stacks import form_stacks
 from dgsweep_trainers.job import Inheritance, Member
-from dgsweep_trainers.loop import Loop
-from dgsweep_trainers.runtime import Runtime, tune_process
+from dgsweep_trainers.runtime import tune_process
 from tests.reference import sequential as plain
 from tests.reference.networks import NETWORKS
 
@@ -48,20 +46,10 @@ def dgsweep_step(overrides):
     tune_process(threads=1)
     plan = Grid(overrides).plan
     size = max(len(stack.stages) for stack in form_stacks(plan, plan.stages, (), "cpu"))
-    runtime = Runtime.choose(torch.device("cpu"), "auto")
-    first, second, _ = (replace(job, runtime=runtime) for job in first_jobs("sda", overrides)[0])
+    first, second, _ = first_jobs("sda", overrides, torch.device("cpu"))
     parent = Inheritance(first.members[0].method.build(first).export(), first.train[:16], 1)
     job = replace(second, members=(Member(second.members[0].method, 0, parent),) * size)
-    watch = Stopwatch(STEPS, WARM_UP, time.process_time)
-
-    def after_step():
-        watch()
-        if watch.done:
-            raise StopIteration
-
-    with contextlib.suppress(StopIteration):
-        Loop(job.members[0].method.build(job)).train_epoch(after_step)
-    return watch.seconds_per_step / size
+    return seconds_per_step(job, Stopwatch(STEPS, WARM_UP, time.process_time)) / size
 
 
 def plain_step(overrides):

@@ -4,6 +4,7 @@ import argparse
 from collections import defaultdict
 from statistics import mean
 
+from benchmarks.common import markdown_table
 from dgsweep.analysis.collection import Contents
 from dgsweep.analysis.results import trial_row
 from dgsweep.analysis.study import Study
@@ -51,7 +52,7 @@ def table(study, by_pair):
         if study.status(trial) == "done":
             groups[row_name(trial, by_pair)].append(trial)
     rows = [[name, *summary(study, trials)] for name, trials in groups.items()]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [COLUMNS, ["---"] * len(COLUMNS), *rows])
+    return markdown_table(COLUMNS, rows)
 
 
 def main():

@@ -1,22 +1,16 @@
 """The sweep that every side runs, and its data as a researcher would hold it."""
 
 import math
-import tempfile
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
+from benchmarks.common import data_of, orphan_job, planned
 from dgsweep.datasets.splits import Split
-from dgsweep.execution.jobs import job_of
-from dgsweep.store.store import Store
-from dgsweep.sweeps.plan import make_plan
-from dgsweep.sweeps.stage_data import Shared, StageData
-from dgsweep.sweeps.sweep import load_sweep
-from dgsweep_trainers.runtime import Runtime
 from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS
 from tests.reference.sequential import Data
 
@@ -61,10 +55,7 @@ class Draws:
 
 class Grid:
     def __init__(self, overrides):
-        sweep = load_sweep("sda", overrides)
-        self._inputs = sweep.inputs()
-        with tempfile.TemporaryDirectory() as empty:
-            self.plan = make_plan(sweep, self._inputs, Store(empty))
+        self._inputs, self.plan = planned("sda", overrides)
         # The trials of each architecture and method.
         self.cells = defaultdict(list)
         for trial in self.plan.manifest.trials:
@@ -102,11 +93,9 @@ class Grid:
         return rows, label[rows]
 
     def draws(self, case):
-        runtime, learners = Runtime(torch.device("cpu")), []
-        for stage in map(self.plan.stages.get, case.stages):
-            orphan = replace(stage, parent=None)
-            job = job_of([orphan], self._data(stage.recipe), runtime, {})
-            learners.append(stage.recipe.method.build(job))
+        stages = map(self.plan.stages.get, case.stages)
+        jobs = (orphan_job(self._inputs, stage, torch.device("cpu")) for stage in stages)
+        learners = [job.members[0].method.build(job) for job in jobs]
         weights = learners[0].export()
         # The words start from their vectors anyway, so only the row of the padding is kept.
         weights |= {name: weights[name][:1].clone() for name in (WORD_IDS, WORD_ROWS)}
@@ -117,13 +106,10 @@ class Grid:
             [each.embedding.detach()[0] for each in learners if case.method.name == "hat"],
         )
 
-    def _data(self, recipe):
-        return StageData(Shared.of(self._inputs, recipe.tables), recipe)
-
     @cached_property
     def corpus(self):
         dataset, stages = self._inputs.dataset, self.plan.stages.values()
-        data = self._data(next(iter(stages)).recipe)
+        data = data_of(self._inputs, next(iter(stages)).recipe)
         rows = {domain: self.rows_of(domain) for domain in dataset.domains}
         texts = data.texts[np.concatenate([numbers for numbers, _ in rows.values()])]
         words, width = np.union1d(texts.packed(), [0]), int(texts.lengths.max())

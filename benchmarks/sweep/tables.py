@@ -3,6 +3,7 @@
 import math
 from statistics import mean, stdev
 
+from benchmarks.common import markdown_table
 from benchmarks.sweep.costs import baseline_side, dgsweep_side, dgsweep_trial_seconds, load
 from benchmarks.sweep.sides import choice_file, trial_file
 from tests.reference.networks import NETWORKS
@@ -148,5 +149,4 @@ def _label(architecture):
 
 
 def _table(title, header, rows):
-    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
-    return f"### {title}\n\n" + "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    return f"### {title}\n\n{markdown_table(header, rows)}"
