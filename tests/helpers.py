@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import yaml
 from click.testing import CliRunner
 
@@ -12,9 +13,14 @@ from dgsweep.analysis.collection import Contents
 from dgsweep.cli import main
 from dgsweep.datasets import dataset
 from dgsweep.datasets.corpus import Corpus
+from dgsweep.store.record import Record
+from dgsweep.store.store import Store
+from dgsweep.sweeps.plan import make_plan
+from dgsweep.sweeps.sweep import load_sweep
 
 # The title of a Tune actor's process, which Tune's wrapper class gives it between calls.
 SLOT = "ray::(Slot|ResourceTrainable)"
+EVERY_METHOD = ["single", "last-only", "combined", "init", "ewc", "imm-mean", "imm-mode", "hat"]
 TINY = {
     "data": {"name": "demo", "reviews": 60},
     "targets": ["kitchen"],
@@ -56,6 +62,16 @@ def plan(folder, out="out", **changes):
     return json.loads(dgsweep(*arguments).stdout)
 
 
+def planned(folder, **changes):
+    sweep = load_sweep(str(sweep_file(folder, **changes)))
+    return make_plan(sweep, sweep.inputs(), Store(folder / "out"))
+
+
+def a_record():
+    draws = np.random.default_rng(0).random((2, 50, 12), dtype=np.float32)
+    return Record({"stack": ["key"]}, np.arange(50) * 2, {"final": draws[0], "epoch-1": draws[1]})
+
+
 def results(out):
     return json.loads(dgsweep("results", out, "--format", "json").stdout)
 
@@ -80,8 +96,6 @@ def start(*arguments, **options):
 
 def predictions(out):
     """Every record's probabilities, to the bit."""
-    from dgsweep.store.store import Store
-
     store = Store(out)
     keys = (path.stem for path in (out / "records").glob("*.parquet"))
     return {key: store.read_record(key).probabilities["final"].tobytes() for key in keys}

@@ -19,7 +19,7 @@ from dgsweep.execution.progress import Progress
 from dgsweep.execution.schedule import MAX_STRIKES, Schedule
 from dgsweep.store.store import Store
 from dgsweep.sweeps.sweep import Resources
-from tests.sweeps.test_plan import EVERY_METHOD, planned
+from tests.helpers import EVERY_METHOD, planned
 
 GIB = 2**30
 

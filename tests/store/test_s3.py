@@ -6,8 +6,7 @@ from moto.s3.models import S3Backend
 
 from dgsweep.store.s3 import S3Files
 from dgsweep.store.store import Store
-from tests.helpers import dgsweep, sweep_file
-from tests.store.test_store import a_record
+from tests.helpers import a_record, dgsweep, sweep_file
 
 
 def refuse(*_, **__):

@@ -7,10 +7,9 @@ import pytest
 
 from dgsweep.errors import InputError
 from dgsweep.store.local import LocalFiles
-from dgsweep.store.record import Record
 from dgsweep.store.store import Store
 from tests.aws import REGION
-from tests.helpers import dgsweep, results, run, sweep_file
+from tests.helpers import a_record, dgsweep, results, run, sweep_file
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -18,11 +17,6 @@ def store(request, tmp_path):
     if request.param == "folder":
         return Store(tmp_path / "my störe")
     return Store(f"s3://{request.getfixturevalue('bucket')}/my störe?region={REGION}")
-
-
-def a_record():
-    draws = np.random.default_rng(0).random((2, 50, 12), dtype=np.float32)
-    return Record({"stack": ["key"]}, np.arange(50) * 2, {"final": draws[0], "epoch-1": draws[1]})
 
 
 def test_a_record_comes_back_whole(store):

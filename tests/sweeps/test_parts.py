@@ -7,6 +7,7 @@ import yaml
 
 import dgsweep as api
 from dgsweep.analysis.collection import Contents
+from dgsweep.datasets.corpus import Review
 from dgsweep.launch.cargo import Cargo
 from dgsweep.sweeps.parts import load_programme
 from tests.helpers import TINY, dgsweep, results, run, sweep_file
@@ -103,8 +104,6 @@ def test_causal_llm_downloads_the_full_suite_only_when_asked(changes, suite, tar
 
 
 def test_causal_llm_uses_the_full_suite_when_it_is_at_hand(tmp_path, monkeypatch):
-    from dgsweep.datasets.corpus import Review
-
     names = "books dvd electronics kitchen musical_instruments tools_hardware".split()  # noqa: SIM905
     (tmp_path / "unprocessed.tar.gz").touch()
     monkeypatch.setenv("DGSWEEP_DATA_MIRROR", str(tmp_path))

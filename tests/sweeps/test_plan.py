@@ -6,20 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgsweep.store.store import Store
 from dgsweep.sweeps.orderings import Orderings
-from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.stacks import form_stacks, stages_to_train
-from dgsweep.sweeps.sweep import load_sweep
 from dgsweep_trainers.sequential.settings import EWC
-from tests.helpers import run, sweep_file
-
-EVERY_METHOD = ["single", "last-only", "combined", "init", "ewc", "imm-mean", "imm-mode", "hat"]
-
-
-def planned(folder, **changes):
-    sweep = load_sweep(str(sweep_file(folder, **changes)))
-    return make_plan(sweep, sweep.inputs(), Store(folder / "out"))
+from tests.helpers import EVERY_METHOD, planned, run
 
 
 def test_equal_prefixes_are_one_stage(tmp_path):

@@ -10,8 +10,7 @@ from dgsweep.analysis.report import Report
 from dgsweep.analysis.selection import chosen_output, select
 from dgsweep.datasets.splits import Split
 from tests.analysis.made_up import cells
-from tests.helpers import dgsweep, run, study_of, sweep_file
-from tests.sweeps.test_plan import planned
+from tests.helpers import dgsweep, planned, run, study_of, sweep_file
 
 RATES = {"epochs": 3, "lr": [0.0001, 0.03, 0.003]}
 DATA = {"name": "demo", "reviews": 150}

@@ -11,6 +11,7 @@ import pytest
 import torch
 import transformers
 
+from dgsweep.store.store import Store
 from dgsweep_trainers.direct.likelihood import LabelScorer
 from dgsweep_trainers.direct.prompts import label_in
 from dgsweep_trainers.direct.settings import LLM
@@ -89,8 +90,6 @@ def command(name, folder, endpoint, status=0, seeds=1, **settings):
 
 
 def holds_no_key(folder):
-    from dgsweep.store.store import Store
-
     files = [path for path in folder.rglob("*") if path.is_file()]
     manifest = Store(folder).read_manifest()[0]
     return KEY not in repr(manifest) and not any(KEY.encode() in f.read_bytes() for f in files)

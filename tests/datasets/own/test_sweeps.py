@@ -15,6 +15,7 @@ from dgsweep.datasets.models import ENGLISH, MULTILINGUAL
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.tokenizers import tokenise
 from dgsweep.datasets.words import split_words, word_ids
+from dgsweep.store.store import Store
 from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.sweep import load_sweep
 from tests.helpers import dgsweep, results
@@ -155,8 +156,6 @@ def test_tokens_by_distinct_pieces_are_the_tokenizers_own(tiny_model, texts):
 @pytest.mark.parametrize("name", ["erm", "causal", "mixup", "ewc"])
 def test_class_weights_make_a_rare_class_count(name, tmp_path):
     """The text says nothing, so the rare class gets its share of the rows, or else of the loss."""
-    from dgsweep.store.store import Store
-
     table = [[n, f"shop{n % 3}", f"the same {n}", "bad" if n % 5 else "good"] for n in range(300)]
     save(tmp_path / "reviews.csv", [HEADER, *table])
     train = {"epochs": 3, "lr": 0.03, "max_tokens": 2, "monitor": "loss"}

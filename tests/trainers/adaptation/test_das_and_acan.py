@@ -71,7 +71,7 @@ def test_the_ensemble_averages_each_epochs_predictions_without_dropout():
         expected = (expected + learner.eval().outputs(learner.corpus)["final"][0].exp()) / 2
 
 
-def test_an_epoch_of_das_is_as_long_as_all_its_text():
+def test_an_epoch_of_das_is_six_passes_over_the_labelled_rows():
     for adapt in (True, False):
         assert started(job_of(small("das", steps=None, adapt=adapt)))[1].steps_per_epoch == 16
 
