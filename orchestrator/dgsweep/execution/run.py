@@ -108,8 +108,8 @@ class _Run:
         return self._plan
 
     def _shared(self) -> Shared:
-        names = {name for stage in self._plan.stages.values() for name in stage.recipe.tables}
-        self._inputs.check_coverage(sorted(names))
+        names = self._plan.tables
+        self._inputs.check_coverage(names)
         return Shared.of(self._inputs, names)
 
     def _capacity(self, machines: list[Machine], one_at_a_time: bool = False) -> Capacity:

@@ -84,7 +84,7 @@ class Schedule:
     def lose(self, stack: Stack, reason: str | None) -> None:
         """The stack's worker died or, without a reason, Ray lost its whole slot."""
         self._progress.lose(stack)
-        if not stack.recorded and len(self._store.finished(stack.keys)) == len(stack.stages):
+        if not stack.retrains and len(self._store.finished(stack.keys)) == len(stack.stages):
             self.finish(stack, StackReport(done=tuple(stack.keys)))
         elif self._strike(stack, 1 if reason else _BLAMELESS):
             cause = (

@@ -97,11 +97,10 @@ def _look(sweep: Sweep, store: Store) -> tuple[Outlook, set[str], set[str], set[
     plan = make_plan(sweep, inputs, store)
     finished = store.finished(plan.stages)
     needed = stages_to_train(plan, finished, store.weights.present())
-    recipes = dict.fromkeys(stage.recipe for stage in plan.stages.values())
     # So that `launch` starts no machine for nothing. GloVe would take minutes to read.
-    names = {name for recipe in recipes for name in recipe.tables}
     if inputs.readable:
-        inputs.check_coverage(sorted(names - ({VECTORS} if inputs.vectors.size else set())))
+        inputs.check_coverage([n for n in plan.tables if n != VECTORS or not inputs.vectors.size])
+    recipes = dict.fromkeys(stage.recipe for stage in plan.stages.values())
     components = dict.fromkeys(c for r in recipes for c in (r.architecture, r.method))
     found = Outlook(
         sweep=sweep.document.name,

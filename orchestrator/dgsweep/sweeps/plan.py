@@ -43,6 +43,11 @@ class Plan:
     def waiting(self) -> list[Trial]:
         return [trial for trial in self.manifest.trials if trial.waiting]
 
+    @property
+    def tables(self) -> list[str]:
+        """The names of the input tables that its stages read."""
+        return sorted({name for stage in self.stages.values() for name in stage.recipe.tables})
+
 
 def make_plan(sweep: Sweep, inputs: Inputs, store: Store) -> Plan:
     with sweep.document.locating_errors():

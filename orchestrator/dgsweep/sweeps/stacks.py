@@ -17,8 +17,8 @@ class Stack:
     stages: tuple[Stage, ...]
     # Members whose weights a later stage needs.
     keep_weights: frozenset[str] = frozenset()
-    # Members that have a record, and train again for their weights or their stack-mates.
-    recorded: frozenset[str] = frozenset()
+    # Whether any member has a record, and trains again for its weights or its stack-mates.
+    retrains: bool = False
     # By member, the methods of its children that are still to train.
     heirs: Mapping[str, tuple[MethodSettings, ...]] = field(default_factory=dict)
 
@@ -67,9 +67,9 @@ def form_stacks(
         stages = tuple(stage for stage in group if stage.key in needed)
         if stages:
             keys = frozenset(stage.key for stage in stages)
-            again = frozenset(key for key in keys if key in recorded)
+            retrains = any(key in recorded for key in keys)
             theirs = {key: heirs[key] for key in keys if key in heirs}
-            stacks.append(Stack(stages, keys & wanted, again, theirs))
+            stacks.append(Stack(stages, keys & wanted, retrains, theirs))
     return stacks
 
 

@@ -56,8 +56,9 @@ class WordLevel(Backbone):
 
     def prepare(self, texts: Texts) -> Words:
         words = self.table(texts)
-        mask = self.word_dropout.mask(words.vectors.new_empty(words.positions.shape))
-        return words if mask is None else words.blanked(mask == 0)
+        if not (self.training and self.word_dropout.rate):
+            return words
+        return words.blanked(self.word_dropout(words.vectors.new_ones(words.positions.shape)) == 0)
 
     def word_vectors(self) -> nn.Parameter:
         return self.table.rows
