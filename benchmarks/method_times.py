@@ -42,7 +42,11 @@ def summary(study, trials):
         str(len(trials)),
         f"{mean(sum(stage['seconds'] for stage in chain) for chain in chains):.1f}",
         " + ".join(epochs),
-        *(f"{mean(row[name] for row in scores):.2f}" for name in ("source_accuracy", "accuracy")),
+        # A language model answers only for its target.
+        *(
+            f"{mean(row[name] for row in scores):.2f}" if name in scores[0] else "–"
+            for name in ("source_accuracy", "accuracy")
+        ),
     ]
 
 
