@@ -118,6 +118,25 @@ def test_other_formats_and_layouts_are_the_same_data(clean, tmp_path):
     assert "Not read: readme.txt." in found[-1].corpus.remarks
 
 
+def test_a_cell_merged_downwards_holds_for_all_its_rows(tmp_path):
+    table = sorted(rows(), key=lambda row: (row[1], row[3]))
+    book = openpyxl.Workbook()
+    # A margin, a merged title, and a last row that is two rows tall.
+    for row in [[], ["A title"], HEADER, *table]:
+        book.active.append([None, *row])
+    merges = ["A1:A2", "B2:E2", "B183:B184", "D183:D184"]
+    merges += [f"C{top}:C{top + 59 + (top == 124)}" for top in range(4, 184, 60)]
+    merges += [f"E{top}:E{top + 19}" for top in range(4, 184, 20)]
+    for cells in merges:
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "a.xlsx")
+    merged, plain = map(
+        dataset_of, (tmp_path / "a.xlsx", save(tmp_path / "a.csv", [HEADER, *table]))
+    )
+    assert merged.fingerprint == plain.fingerprint
+    assert list(merged.corpus.left_out) == ["above the header"]
+
+
 def test_a_hub_data_set_is_read_from_its_cache_with_its_label_names(clean, tmp_path, monkeypatch):
     home, commit = tmp_path / "datasets--someone--reviews", "a" * 40
     (home / "refs").mkdir(parents=True)

@@ -21,6 +21,7 @@ from dgsweep.datasets.opening import (
 )
 from dgsweep.datasets.own.delimited import delimited_rows
 from dgsweep.datasets.own.headers import Row, is_blank, split_header
+from dgsweep.datasets.own.workbooks import workbook_pages
 from dgsweep.errors import InputError, unknown
 from dgsweep.wording import listed
 from dgsweep_trainers.settings import Settings
@@ -134,17 +135,9 @@ def _grid(origin: str, rows: Iterator[Row], form: Form, expected: Collection[str
 
 
 def _workbook(path: Path, form: Form, expected: Collection[str]) -> list[Sheet]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with _seekable(path) as file:
-            book = CalamineWorkbook.from_filelike(file)
-        pages = {
-            name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names
-        }
-    except CalamineError as error:
-        raise ValueError(f"it is not a whole workbook ({error})") from error
-    names = [name for name, page in pages.items() if page.height] or list(pages)[:1]
+    with _seekable(path) as file:
+        pages = workbook_pages(file, has_merges=inner_name(path).suffix.lower() != ".ods")
+    names = list(pages)
     asked = [name for name in names if name.strip().lower() == (form.sheet or "").strip().lower()]
     if form.sheet and not asked and form.sheet.lower() != ALL_SHEETS:
         raise InputError(f"{path}: {unknown('sheet', form.sheet, names)}")
@@ -155,15 +148,9 @@ def _workbook(path: Path, form: Form, expected: Collection[str]) -> list[Sheet]:
         )
     sheets = []
     for name in asked or names:
-        rows = enumerate(map(_whole_numbers, pages[name].iter_rows()), start=1)
-        sheets.append(_grid(f"{path}, sheet {name}", rows, form, expected))
+        sheets.append(_grid(f"{path}, sheet {name}", pages[name], form, expected))
         sheets[-1].name = name if len(asked or names) > 1 else ""
     return sheets
-
-
-def _whole_numbers(cells: list[Any]) -> list[Any]:
-    """A workbook holds 5 as 5.0."""
-    return [int(c) if isinstance(c, float) and c.is_integer() else c for c in cells]
 
 
 def _parquet(path: Path) -> Sheet:

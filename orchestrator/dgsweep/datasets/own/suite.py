@@ -15,7 +15,7 @@ from dgsweep.hashing import digest
 from dgsweep.wording import shown_name
 
 # Raise it when the same files would be read or split differently.
-_READER_VERSION = 1
+_READER_VERSION = 2
 
 
 class OwnData(Suite, Source):
