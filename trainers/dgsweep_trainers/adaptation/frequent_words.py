@@ -62,5 +62,7 @@ class FrequentWords(nn.Module):
         # A sparse gradient is added to the optimiser's buffer, with no table-sized temporary.
         rows = F.embedding(slots.where(is_trained, len(self.rows) - 1), self.rows, sparse=True)
         if self._first is not None:
-            rows = rows.where(is_trained[:, None], self._runtime.tensor(self._first[words]))
+            # With weights of 0 and 1 this is exact, and several times faster than `where`.
+            first = self._runtime.tensor(self._first[words])
+            rows = first.lerp(rows, is_trained[:, None].to(rows.dtype))
         return Tokens(rows, places, texts.lengths.ravel())

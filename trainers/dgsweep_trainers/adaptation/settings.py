@@ -109,6 +109,7 @@ class SourceDSR(_Baseline):
     implementation = f"{_HERE}.dsr:SourceDSR"
     course = "pooled"
     network = SharedLSTM
+    version = 2
 
     words: Count = 10_000
     hidden: Size = 300
