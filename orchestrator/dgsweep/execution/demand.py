@@ -15,8 +15,8 @@ _SLOT_BYTES = 1.5 * 2**30
 _WORD_LEVEL_GPU_SHARE = 0.25
 # Weights, gradients, two moments and the best weights, and a checkpoint's copy of most of them.
 _BYTES_PER_PARAMETER = 36
-_BYTES_PER_ACTIVATION = 40
-# With the heap's gaps. MiniLM-L6 takes nearly 6 GB for 48 texts of up to 256 tokens.
+# With the heap's gaps. For 48 texts of up to 256 tokens, MiniLM-L6 takes 6 GB and BERT-base 18 GB.
+_BYTES_PER_ACTIVATION = 64
 _BYTES_PER_ATTENTION_WEIGHT = 14
 _AVERAGED_COPIES = {"none": 0, "ema": 1, "swad": 4}
 
