@@ -37,10 +37,6 @@ class Checkpoints:
         place = json.loads(saved["place"].numpy().tobytes())
         loop.epoch, loop.step_in_epoch, loop.updates = place["counters"]
         loop.averaging.place = place.get("averaging", {})
-        if "layout" not in place:
-            # In the first layout, Adagrad's sums lack their starting value.
-            for optimiser in loop.optimisers.values():
-                optimiser.add_adagrad_start()
         loop.standings = [Standing(**place["standing"])]
         loop.learner.diagnostics[0]["resumed_at_step"] = loop.steps_done
         predictions |= {name: p.numpy() for name, p in section("predictions", saved).items()}
@@ -51,9 +47,7 @@ class Checkpoints:
         loop.charge_time()
         counters = [loop.epoch, loop.step_in_epoch, loop.updates]
         standing, averaging = asdict(loop.standings[0]), loop.averaging.place
-        place = json.dumps(
-            {"layout": 2, "counters": counters, "standing": standing, "averaging": averaging}
-        )
+        place = json.dumps({"counters": counters, "standing": standing, "averaging": averaging})
         tensors = {"place": torch.frombuffer(bytearray(place.encode()), dtype=torch.uint8)}
         tensors |= {f"state/{index}": t for index, t in enumerate(_tensors(loop))}
         tensors |= prefixed("predictions", {k: torch.tensor(p) for k, p in predictions.items()})

@@ -137,6 +137,17 @@ def test_a_cell_merged_downwards_holds_for_all_its_rows(tmp_path):
     assert list(merged.corpus.left_out) == ["above the header"]
 
 
+def test_a_merged_text_or_header_makes_no_further_row(clean, tmp_path):
+    book = openpyxl.Workbook()
+    for number, row in enumerate(TABLE):
+        book.active.append([*row[1:], f"note{number}"])
+        book.active.append([None, None, None, f"more{number}"])
+        for column in "ABC":
+            book.active.merge_cells(f"{column}{2 * number + 1}:{column}{2 * number + 2}")
+    book.save(tmp_path / "a.xlsx")
+    assert dataset_of(tmp_path / "a.xlsx").fingerprint == clean.fingerprint
+
+
 def test_a_hub_data_set_is_read_from_its_cache_with_its_label_names(clean, tmp_path, monkeypatch):
     home, commit = tmp_path / "datasets--someone--reviews", "a" * 40
     (home / "refs").mkdir(parents=True)

@@ -68,6 +68,22 @@ class Cells:
     def place(self, row: int) -> str:
         return f"{self.sheets[self.sheet_numbers[row]].origin}:{self.lines[row]}"
 
+    def unmerged(self, key: str) -> pa.ChunkedArray:
+        """A column in which a cell merged downwards holds for all its rows. Texts are not read
+        this way, which would make copies of them."""
+        if not any(sheet.merges for sheet in self.sheets):
+            return self.table[key]
+        origins = np.arange(len(self.table))
+        for number, sheet in enumerate(self.sheets):
+            keys, rows = column_keys(sheet.columns), np.flatnonzero(self.sheet_numbers == number)
+            lines = self.lines[rows]
+            for merge in (merge for merge in sheet.merges if keys[merge.column] == key):
+                start, end = lines.searchsorted([merge.first_row, merge.last_row + 1])
+                # One that starts in the header or above it is no value.
+                if start < end and lines[start] == merge.first_row:
+                    origins[rows[start:end]] = rows[start]
+        return self.table[key].take(origins)
+
     def roles(self) -> Roles:
         source, keys = self._source, self.table.column_names
         shown = {key: self.shown[key] for key in keys}
@@ -82,7 +98,7 @@ class Cells:
         if twice := [key for key in used if used.count(key) > 1]:
             raise SettingError(("data",), f"the column {shown[twice[0]]!r} is given two parts")
         taken = {*used, *chosen.get("group", [])}
-        free = {key: Profile.of(self.table[key]) for key in keys if key not in taken}
+        free = {key: Profile.of(self.unmerged(key)) for key in keys if key not in taken}
         several = len(self.sheets) > 1
         wanted = [r for r in ("text", "label", "domain") if not chosen.get(r)]
         wanted = [role for role in wanted if role != "domain" or not several]
@@ -122,7 +138,7 @@ class Cells:
         return []
 
     def _follows_files(self, key: str) -> bool:
-        pairs = pa.table({"file": self.sheet_numbers, "value": self.table[key]})
+        pairs = pa.table({"file": self.sheet_numbers, "value": self.unmerged(key)})
         return len(pairs.group_by(pairs.column_names).aggregate([])) <= len(self.sheets)
 
     def _check_files(self, chosen: dict[str, list[str]]) -> None:

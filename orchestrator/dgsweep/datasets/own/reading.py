@@ -95,7 +95,7 @@ class _Reader:
     def _domains(self) -> Names:
         cells, key = self._cells, self._roles.domain
         if key:
-            domains = Names.of(cells.table[key])
+            domains = Names.of(cells.unmerged(key))
             self._check_names("domain", key, domains, MAX_DOMAINS)
         else:
             names = list(map(spelling, cells.file_domains))
@@ -108,7 +108,7 @@ class _Reader:
         return domains
 
     def _labels(self) -> Names:
-        source, labels = self._source, Names.of(self._cells.table[self._roles.label])
+        source, labels = self._source, Names.of(self._cells.unmerged(self._roles.label))
         missing = set(map(key_of, as_tuple(source.unlabelled)))
         labels = labels.renamed([name * (name.lower() not in missing) for name in labels.spellings])
         if source.labels is not None:
@@ -158,7 +158,7 @@ class _Reader:
     def _groups(self) -> np.ndarray | None:
         if not self._roles.group:
             return None
-        return Names.of(self._cells.table[self._roles.group]).numbers
+        return Names.of(self._cells.unmerged(self._roles.group)).numbers
 
     def _sample(self, domains: Names, labels: Names, ids: np.ndarray) -> None:
         """By a hash of the text, so that a larger sample extends a smaller one."""

@@ -21,7 +21,7 @@ from dgsweep.datasets.opening import (
 )
 from dgsweep.datasets.own.delimited import delimited_rows
 from dgsweep.datasets.own.headers import Row, is_blank, split_header
-from dgsweep.datasets.own.workbooks import workbook_pages
+from dgsweep.datasets.own.workbooks import Merge, workbook_pages
 from dgsweep.errors import InputError, unknown
 from dgsweep.wording import listed
 from dgsweep_trainers.settings import Settings
@@ -60,6 +60,7 @@ class Sheet:
     skipped: dict[str, list[int]] = field(default_factory=dict)
     # Likewise, the rows whose quoted lines could have been meant as rows.
     doubts: list[int] = field(default_factory=list)
+    merges: list[Merge] = field(default_factory=list)
 
     def all_remarks(self) -> list[str]:
         if not self.doubts:
@@ -136,7 +137,7 @@ def _grid(origin: str, rows: Iterator[Row], form: Form, expected: Collection[str
 
 def _workbook(path: Path, form: Form, expected: Collection[str]) -> list[Sheet]:
     with _seekable(path) as file:
-        pages = workbook_pages(file, has_merges=inner_name(path).suffix.lower() != ".ods")
+        pages = workbook_pages(file, inner_name(path).suffix.lower())
     names = list(pages)
     asked = [name for name in names if name.strip().lower() == (form.sheet or "").strip().lower()]
     if form.sheet and not asked and form.sheet.lower() != ALL_SHEETS:
@@ -148,7 +149,8 @@ def _workbook(path: Path, form: Form, expected: Collection[str]) -> list[Sheet]:
         )
     sheets = []
     for name in asked or names:
-        sheets.append(_grid(f"{path}, sheet {name}", pages[name], form, expected))
+        sheets.append(_grid(f"{path}, sheet {name}", pages[name].rows, form, expected))
+        sheets[-1].merges = pages[name].merges
         sheets[-1].name = name if len(asked or names) > 1 else ""
     return sheets
 
