@@ -69,15 +69,19 @@ class Stopwatch:
         ) / self._steps
 
 
+class _Enough(Exception):
+    pass
+
+
 def seconds_per_step(job, watch):
     """Trains the job only until the watch is done."""
 
     def after_step():
         watch()
         if watch.done:
-            raise StopIteration
+            raise _Enough
 
-    with contextlib.suppress(StopIteration):
+    with contextlib.suppress(_Enough):
         Loop(job.members[0].method.build(job)).train_epoch(after_step)
     return watch.seconds_per_step
 

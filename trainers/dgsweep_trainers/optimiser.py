@@ -33,20 +33,17 @@ class Optimiser:
         self.parameters = group.parameters
         self._renew_gradients()
         adam = self.parameters if settings.optimizer == "adamw" else []
-        self._means = [torch.zeros_like(parameter) for parameter in adam]
+        self._means = [torch.empty_like(parameter) for parameter in adam]
         scaled = self.parameters if settings.optimizer != "sgd" else []
-        self._squares = [torch.zeros_like(parameter) for parameter in scaled]
+        self._squares = [torch.empty_like(parameter) for parameter in scaled]
         self._steps = torch.zeros((), device=self.parameters[0].device)
-        self.add_adagrad_start()
+        self.restart()
 
     def state(self) -> list[Tensor]:
         return [self._steps, *self._means, *self._squares]
 
     def restart(self) -> None:
         torch._foreach_zero_(self.state())
-        self.add_adagrad_start()
-
-    def add_adagrad_start(self) -> None:
         if self._settings.optimizer == "adagrad":
             torch._foreach_add_(self._squares, _ADAGRAD_START)
 
