@@ -60,20 +60,11 @@ RUNS = {
             "seeds=1",
         ],
     ),
-    "sda-cnn-one-seed": Run(
-        "The SDA paper's grid on the CNN, with one seed",
-        "sda",
-        ["architectures=[cnn]", "seeds=1", "ensembles=orderings", VECTORS],
-    ),
+    "sda": Run("The SDA paper's grid, with one seed", "sda", ["seeds=1", VECTORS]),
     "sda-cnn": Run(
-        "The SDA paper's grid on the CNN",
+        "The SDA paper's grid on the CNN, with five seeds",
         "sda",
         ["architectures=[cnn]", "ensembles=[seeds, orderings]", VECTORS],
-    ),
-    "sda-others": Run(
-        "The SDA paper's grid on the other architectures",
-        "sda",
-        ["architectures=[lstm, alstm, te]", "seeds=1", VECTORS],
     ),
     "ewc-strength": Run(
         "EWC with its strength chosen on the sources, and replay",
