@@ -61,11 +61,6 @@ RUNS = {
         ],
     ),
     "sda": Run("The SDA paper's grid, with one seed", "sda", ["seeds=1", VECTORS]),
-    "sda-cnn-three-seeds": Run(
-        "The SDA paper's grid on the CNN, with three seeds",
-        "sda",
-        ["architectures=[cnn]", "seeds=3", "ensembles=[seeds, orderings]", VECTORS],
-    ),
     "sda-cnn": Run(
         "The SDA paper's grid on the CNN, with five seeds",
         "sda",
