@@ -20,6 +20,8 @@ from dgsweep_trainers.weights import WORD_ROWS, Weights
 
 # The output that a method is scored on. It may record others beside it.
 MAIN_OUTPUT = "final"
+# A GPU scores this many of a CPU's passes at once, counting all members.
+_GPU_PASS = 8
 
 
 class Stepper(Protocol):
@@ -134,7 +136,8 @@ class Learner(nn.Module):
         self, function: Callable[[Texts], dict[str, Tensor]], texts: Texts
     ) -> dict[str, np.ndarray]:
         """Applies a function above to all the texts, giving [models, texts, ...] arrays."""
-        pieces = list(texts.by_length(self.backbone.token_budget))
+        passes = 1 if self.job.runtime.device.type == "cpu" else _GPU_PASS // len(self.members)
+        pieces = list(texts.by_length(self.backbone.token_budget * max(1, passes)))
         results = [function(texts[np.tile(rows, (len(self.members), 1))]) for rows in pieces]
         order = np.argsort(np.concatenate(pieces))
         return {

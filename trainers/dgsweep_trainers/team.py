@@ -24,7 +24,7 @@ class Team:
         is_split = 1 < self.size <= len(order)
         rows = order[self.rank :: self.size] if is_split else order
         encoded = encode(rows)
-        places = torch.from_numpy(rows).to(encoded.device)
+        places = torch.from_numpy(rows).to(encoded.device, non_blocking=True)
         own = encoded.new_zeros(len(order), encoded.shape[1]).index_copy(0, places, encoded)
         if not is_split:
             return own

@@ -35,6 +35,6 @@ def add(first: Weights, second: Weights) -> Weights:
 def copy_rows(into: Tensor, wanted_ids: Tensor, weights: Weights) -> Tensor:
     """Overwrites the rows of `into`, one per sorted word id, that `weights` has a row for."""
     ids = weights[WORD_IDS]
-    shared = torch.isin(ids, wanted_ids)
-    into[torch.searchsorted(wanted_ids, ids[shared])] = weights[WORD_ROWS][shared].to(into)
+    [shared] = torch.isin(ids, wanted_ids).nonzero(as_tuple=True)
+    into[torch.searchsorted(wanted_ids, ids[shared])] = weights[WORD_ROWS].to(into)[shared]
     return into

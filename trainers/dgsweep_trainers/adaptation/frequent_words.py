@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from dgsweep_trainers.adaptation.corpus import all_text, commonest
 from dgsweep_trainers.examples import PAD, Texts
 from dgsweep_trainers.job import Job
+from dgsweep_trainers.runtime import sent
 
 _RANDOM_BOUND = 0.05
 
@@ -28,7 +29,7 @@ class Tokens:
 
     def spread(self) -> Tensor:
         """A row for each token."""
-        return self.rows.index_select(0, torch.from_numpy(self.places).to(self.rows.device))
+        return self.rows.index_select(0, sent(torch.from_numpy(self.places), self.rows.device))
 
 
 class FrequentWords(nn.Module):

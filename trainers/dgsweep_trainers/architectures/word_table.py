@@ -100,7 +100,7 @@ class WordTable(nn.Module):
         self.trainable[member] *= self._runtime.tensor(~np.isin(self.ids, word_ids))
 
     def forward(self, texts: Texts) -> Words:
-        ids, positions = _distinct_words(texts.padded(), len(self._first))
+        ids, positions = _distinct_words(texts, len(self._first))
         learning = self.training and torch.is_grad_enabled() and not self._frozen
         tensor = self._runtime.tensor
         return Words(
@@ -113,15 +113,15 @@ class WordTable(nn.Module):
 
     def read(self, ids: np.ndarray) -> Tensor:
         """The vectors of any words, without gradient. One member may serve many rows of `ids`."""
-        members = np.broadcast_to(np.arange(len(self.rows))[:, None], ids.shape).ravel()
-        tensor = self._runtime.tensor
-        vectors = tensor(self._first[ids.ravel()])
+        tensor, members = self._runtime.tensor, len(self.rows)
+        # The members' texts share most of their words, whose first vectors are sent only once.
+        words, places = np.unique(ids, return_inverse=True)
+        vectors = tensor(self._first[words]).expand(members, -1, -1).contiguous()
         for slots, rows in ((self._inherited_slots, self.inherited), (self._slots, self.rows.data)):
-            slot = slots[ids.ravel()]
-            found = np.flatnonzero(slot >= 0)
-            source = tensor(members[found] * rows.shape[1] + slot[found])
-            vectors.index_copy_(0, tensor(found), rows.flatten(0, 1).index_select(0, source))
-        return vectors.unflatten(0, ids.shape)
+            found = np.flatnonzero(slots[words] >= 0)
+            vectors.index_copy_(1, tensor(found), rows.index_select(1, tensor(slots[words[found]])))
+        places = places.reshape(ids.shape) + np.arange(members)[:, None] * len(words)
+        return vectors.flatten(0, 1).index_select(0, tensor(places.ravel())).unflatten(0, ids.shape)
 
     def portable(self, rows: Tensor) -> Weights:
         """One member's rows with those it inherited, in order of word id."""
@@ -129,8 +129,7 @@ class WordTable(nn.Module):
         return {WORD_IDS: ids, WORD_ROWS: torch.cat([rows[0], self.inherited[0].cpu()])[order]}
 
     def aligned(self, weights: Weights) -> Tensor:
-        rows = weights[WORD_ROWS]
-        zeros = rows.new_zeros(len(self.ids), rows.shape[1])
+        zeros = self.rows.new_zeros(self.rows.shape[1:])
         return copy_rows(zeros, torch.from_numpy(self.ids), weights)[None]
 
     def _trainable_vectors(self, ids: np.ndarray) -> Tensor:
@@ -153,17 +152,21 @@ class WordTable(nn.Module):
         return slots
 
     def _starting_rows(self, ids: np.ndarray, parents: list[Weights | None]) -> Tensor:
-        first = torch.from_numpy(self._first[ids]).to(self._runtime.dtype)
-        rows = first.repeat(len(parents), 1, 1)
+        rows = self._runtime.tensor(self._first[ids]).repeat(len(parents), 1, 1)
         for member_rows, weights in zip(rows, parents, strict=True):
             if weights:
                 copy_rows(member_rows, torch.from_numpy(ids), weights)
-        return rows.to(self._runtime.device)
+        return rows
 
 
-def _distinct_words(tokens: np.ndarray, vocabulary: int) -> tuple[np.ndarray, np.ndarray]:
+def _distinct_words(texts: Texts, vocabulary: int) -> tuple[np.ndarray, np.ndarray]:
     """Each model's distinct word ids, and where each token stands among all of them."""
-    models = len(tokens)
+    # Models with one seed read the same batch, which is sorted only once.
+    seen: dict[bytes, int] = {}
+    batches = enumerate(np.hstack([texts.starts, texts.lengths]))
+    twins = [seen.setdefault(batch.tobytes(), model) for model, batch in batches]
+    firsts = np.array(list(seen.values()))
+    tokens, copies, models = texts[firsts].padded(), np.searchsorted(firsts, twins), len(firsts)
     offsets = np.arange(models) * vocabulary
     tagged = np.concatenate([offsets + PAD, (tokens + offsets[:, None, None]).ravel()])
     distinct, inverse = np.unique(tagged, return_inverse=True)
@@ -172,4 +175,5 @@ def _distinct_words(tokens: np.ndarray, vocabulary: int) -> tuple[np.ndarray, np
     width = (int(ranks.max()) // _SHAPE_STEP + 1) * _SHAPE_STEP
     ids = np.full((models, width), PAD)
     ids[owners, ranks] = words
-    return ids, (owners * width + ranks)[inverse[models:]].reshape(tokens.shape)
+    positions = ranks[inverse[models:]].reshape(tokens.shape)[copies]
+    return ids[copies], positions + np.arange(len(copies))[:, None, None] * width
