@@ -19,7 +19,8 @@ from dgsweep_trainers.generalization.erm import ERM
 from dgsweep_trainers.runtime import default_device, tune_process
 
 MODELS = {"sentence-transformers/all-MiniLM-L6-v2": 8, "google-bert/bert-base-uncased": 3}
-WARM_UP = 1
+# A GPU's steps are short, and its libraries meet new shapes for longer.
+WARM_UP, GPU_STEPS = 20 if torch.cuda.is_available() else 1, 50
 
 
 def erm_job(model, batch_size):
@@ -111,7 +112,7 @@ def main():
     print("| Model | Steps | dgsweep (s) |", *(f"{name} (s) |" for name in contenders), "Error |")
     print("| --- |" + " ---: |" * 5)
     for model in options.models:
-        steps = MODELS.get(model, 20)
+        steps = GPU_STEPS if torch.cuda.is_available() else MODELS.get(model, 20)
         arguments = (model, options.batch_size, steps, options.threads)
         *slow, fast = alternate(contenders | {"": dgsweep_step}, arguments, options.rounds).values()
         others = (f"{seconds:.2f} ({seconds / fast:.1f}×) |" for seconds in slow)

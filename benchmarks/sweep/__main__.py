@@ -27,6 +27,7 @@ def parse():
     add("--usual-epochs", type=float, default=12, help="what early stopping gives the preset")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="as for dgsweep run")
     add("--in-process", action="store_true", help="one trial at a time on every side, without Ray")
+    add("--plain-only", action="store_true", help="leave out flags, which is slow to compile")
     add("--avalanche", metavar="PYTHON", help="the Python of an environment with avalanche-lib")
     add("--only", choices=PARTS, action="append", help="run these parts, and print no tables")
     add("--inside", choices=PARTS, help=argparse.SUPPRESS)
@@ -72,7 +73,8 @@ def main():
     setting = fix_setting(options, overrides)
     # Reading the data here fills the cache, so that no side pays for it.
     print(f"The baselines' table has {len(grid.corpus.vectors):,} words.", file=sys.stderr)
-    for part in options.only or PARTS:
+    baselines = ["plain"] if options.plain_only else ["plain", "flags"]
+    for part in options.only or (["dgsweep", "plain"] if options.plain_only else PARTS):
         if is_done(part, options, grid) or (part == "avalanche" and not options.avalanche):
             continue
         print(f"Running {part}; its output is in {folder / part}.log.", file=sys.stderr)
@@ -85,7 +87,7 @@ def main():
             command = [sys.executable, "-m", "benchmarks.sweep", *sys.argv[1:], "--inside", part]
             sides.save(folder / f"{part}.json", sides.watched(command, folder / f"{part}.log"))
     if not options.only:
-        print(Tables(folder, grid, setting, options.usual_epochs))
+        print(Tables(folder, grid, setting, options.usual_epochs, baselines))
 
 
 if __name__ == "__main__":

@@ -8,14 +8,13 @@ from benchmarks.sweep.costs import baseline_side, dgsweep_side, dgsweep_trial_se
 from benchmarks.sweep.sides import choice_file, trial_file
 from tests.reference.networks import NETWORKS
 
-BASELINES = ("plain", "flags")
-
 
 class Tables:
-    def __init__(self, folder, grid, setting, usual_epochs):
+    def __init__(self, folder, grid, setting, usual_epochs, baselines):
         self._folder, self._grid, self._setting = folder, grid, setting
         sample, slots = setting["sample"], setting["slots"]
-        self._sides = {n: baseline_side(n, folder, grid, sample, slots) for n in BASELINES}
+        self._sides = {n: baseline_side(n, folder, grid, sample, slots) for n in baselines}
+        self._baselines = baselines
         self._sides["dgsweep"] = self._ours = dgsweep_side(folder, grid, sample, slots)
         self._cases, self._usual_epochs = grid.sample(sample), usual_epochs
         # None stands for all of them.
@@ -34,7 +33,7 @@ class Tables:
             self._phases(),
             self._accuracy(),
             self._overhead(),
-            self._compiled(),
+            "flags" in self._baselines and self._compiled(),
             self._avalanche(),
         ]
         return "\n\n".join(filter(None, parts))
@@ -45,13 +44,13 @@ class Tables:
             *theirs, ours = (side.wall(name, stretch) for side in self._sides.values())
             seconds = (f"{value:,.0f}" for value in (*theirs, ours))
             rows.append([_label(name), *seconds, *(f"{value / ours:.1f}×" for value in theirs)])
-        header = [f"{side} (s)" for side in self._sides] + [f"Against {n}" for n in BASELINES]
+        header = [f"{side} (s)" for side in self._sides] + [f"Against {n}" for n in self._baselines]
         return _table(title, ["Architecture", *header], rows)
 
     def _factors(self):
         """Sharing × speed of a stage × overhead is the ratio of wall times."""
         rows = []
-        for baseline in BASELINES:
+        for baseline in self._baselines:
             side = self._sides[baseline]
             for name in self._rows:
                 theirs, ours = _work(side, name), _work(self._ours, name)
