@@ -47,7 +47,7 @@ def test_the_moving_average_is_of_the_plain_runs_weights():
     plain.train_epoch(lambda: seen.append(plain.learner.head.weight.detach().clone()))
     shares = 0.8 ** torch.arange(len(seen) - 1, -1, -1.0).double()
     [outcome] = train(toy_job("cnn", [Init()], epochs=1, averaging="ema", ema_decay=0.8))
-    expected = torch.tensordot(shares / shares.sum(), torch.stack(seen), 1)
+    expected = torch.tensordot(shares / shares.sum(), torch.stack(seen).cpu(), 1)
     torch.testing.assert_close(outcome.weights["head.weight"], expected)
 
 
@@ -68,10 +68,10 @@ def test_an_averaged_run_resumes_at_any_step(averaging):
 def test_the_head_trains_first_and_alone(name):
     job = toy_job("cnn", [METHODS[name]()], "ab" if name != "hat" else "a", head_epochs=2)
     learner = build(job)
-    before = {key: value.detach().clone() for key, value in learner.named_parameters()}
+    before = {key: value.detach().cpu().clone() for key, value in learner.named_parameters()}
     train_head(learner)
     for key, value in learner.named_parameters():
-        assert torch.equal(value, before[key]) == key.startswith("backbone."), key
+        assert torch.equal(value.cpu(), before[key]) == key.startswith("backbone."), key
         assert value.requires_grad
 
 

@@ -94,7 +94,8 @@ def test_the_penalty_gradient_is_strength_times_fisher_times_distance():
     with torch.no_grad():
         learner.start_gradients(optimiser.parameters, optimiser.gradients)
     for name, p in learner.named_parameters():
-        expected = 7 * learner.backbone.aligned(fisher, name) * (p.detach().cpu() - anchor[name])
+        importance = learner.backbone.aligned(fisher, name).cpu()
+        expected = 7 * importance * (p.detach().cpu() - anchor[name])
         assert expected.any()
         torch.testing.assert_close(p.grad.cpu(), expected)
 

@@ -36,12 +36,12 @@ def with_rotated_target(**train):
 def test_a_text_is_its_mean_word_vector():
     learner, _ = started(job_of(small("blse")))
     means = learner.backbone.prepare(texts_of([3, 9, 3], [7]))
-    np.testing.assert_allclose(means, [VECTORS[[3, 9, 3]].mean(axis=0), VECTORS[7]])
+    np.testing.assert_allclose(means.cpu(), [VECTORS[[3, 9, 3]].mean(axis=0), VECTORS[7]])
 
 
 def test_the_projection_loss_is_the_mean_squared_gap_over_the_lexicon():
     learner = with_rotated_target().learner
-    source, target = torch.from_numpy(learner.job.vectors[learner.lexicon()]).unbind(1)
+    source, target = learner.job.runtime.tensor(learner.job.vectors[learner.lexicon()]).unbind(1)
     maps = learner.backbone.source_map, learner.target_map
     plain = (maps[0](source) - maps[1](target)).square().mean()
     assert_same_function(learner.projection_loss(), plain, [each.weight for each in maps])
@@ -76,8 +76,8 @@ def test_a_rotated_target_is_classified_as_well_as_the_source():
         loop.train_epoch()
     learner, train = loop.learner, loop.job.train
     rotated = replace(train.texts, values=train.texts.values + WORDS)
-    source = learner(learner.backbone.prepare(train.texts))[0].argmax(1).numpy()
-    target = learner.outputs(rotated)["final"][0].argmax(1).numpy()
+    source = learner(learner.backbone.prepare(train.texts))[0].argmax(1).cpu().numpy()
+    target = learner.outputs(rotated)["final"][0].argmax(1).cpu().numpy()
     assert (source == train.labels).mean() > 0.7
     assert (source == target).mean() >= 0.95
 

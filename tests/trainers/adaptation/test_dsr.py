@@ -100,7 +100,7 @@ def test_validation_and_target_text_never_enter_a_memory():
     loop.train_epoch()
     [outcome] = train(job_of(small("dsr"), epochs=1))
     for number, branch in enumerate(learner.branches):
-        assert outcome.weights[f"branches.{number}.memory"].equal(branch.memory)
+        assert outcome.weights[f"branches.{number}.memory"].equal(branch.memory.cpu())
 
 
 def test_the_rates():

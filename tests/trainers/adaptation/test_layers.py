@@ -71,14 +71,14 @@ def test_lanes_hold_in_bfloat16():
 def table_of_two_words(**options):
     train = Examples(texts_of([9, 7, 9], [7, 8, 9]), np.arange(2), np.zeros(2, dtype=int))
     job = replace(job_of(small("das", adapt=False)), train=train)
-    return FrequentWords(job, limit=2, **options)
+    return FrequentWords(job, limit=2, **options).to(job.runtime.device)
 
 
 def test_a_rare_or_unseen_word_keeps_its_first_vector():
     table, words = table_of_two_words(), [3, 7, 8, 9, 50]
     table.rows.data += 1
     found = table(texts_of(words)).spread()
-    moves = found.detach().numpy() - VECTORS[words]
+    moves = found.detach().cpu().numpy() - VECTORS[words]
     np.testing.assert_allclose(moves.mean(axis=1), [0, 1, 0, 1, 0])
     found.sum().backward()
     assert (table.rows.grad.to_dense() == 1).all()
@@ -87,6 +87,7 @@ def test_a_rare_or_unseen_word_keeps_its_first_vector():
 def test_texts_without_words_do_not_give_padding_a_vector():
     job = job_of(small("das", adapt=False))
     table = FrequentWords(replace(job, source_text=texts_of([PAD])), limit=100)
+    table.to(job.runtime.device)
     table.rows.data += 1
     assert not table(texts_of([PAD])).rows.any()
 

@@ -39,7 +39,11 @@ class PooledConvolution(nn.Module):
         image = scores.view(texts, longest, 1, filters).permute(0, 3, 1, 2)
         _, best = F.max_pool2d(image, (longest, 1), return_indices=True)
         winners = windows.mT.gather(2, best.view(texts, 1, filters).expand(-1, TAPS, -1))
-        taps = responses.gather(0, winners.flatten(0, 1)).view(texts, TAPS, filters)
+        if responses.is_cuda:
+            # There, gather's backward pass adds in a different order each time.
+            taps = responses[winners, torch.arange(filters, device=winners.device)]
+        else:
+            taps = responses.gather(0, winners.flatten(0, 1)).view(texts, TAPS, filters)
         return F.relu(taps.sum(dim=1) + self.bias)
 
 

@@ -29,7 +29,9 @@ class Tokens:
 
     def spread(self) -> Tensor:
         """A row for each token."""
-        return self.rows.index_select(0, sent(torch.from_numpy(self.places), self.rows.device))
+        places = sent(torch.from_numpy(self.places), self.rows.device)
+        # On a GPU, only indexing sums a repeated row's gradients in a fixed order.
+        return self.rows[places] if self.rows.is_cuda else self.rows.index_select(0, places)
 
 
 class FrequentWords(nn.Module):
@@ -60,8 +62,10 @@ class FrequentWords(nn.Module):
         slots = torch.searchsorted(self.ids, wanted).clamp(max=len(self.ids) - 1)
         # An exported model is given PAD for a word that its data lacked.
         is_trained = (self.ids[slots] == wanted) & (wanted != PAD)
+        slots = slots.where(is_trained, len(self.rows) - 1)
         # A sparse gradient is added to the optimiser's buffer, with no table-sized temporary.
-        rows = F.embedding(slots.where(is_trained, len(self.rows) - 1), self.rows, sparse=True)
+        # A GPU would add the shared row's terms in a different order each time.
+        rows = self.rows[slots] if slots.is_cuda else F.embedding(slots, self.rows, sparse=True)
         if self._first is not None:
             # With weights of 0 and 1 this is exact, and several times faster than `where`.
             first = self._runtime.tensor(self._first[words])

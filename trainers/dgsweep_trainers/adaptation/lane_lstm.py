@@ -47,10 +47,11 @@ class LaneLSTM(nn.Module):
         gaps = F.pad(inputs.new_zeros(steps * lanes, inputs.shape[1], dtype=dtype), (0, 1), value=1)
         grid = gaps.index_copy_(0, cells, F.pad(inputs.to(dtype), (0, 1)))
         start = grid.new_zeros(directions, lanes, self._hidden)
+        weights = [weight for direction in self.directions for weight in direction(dtype)]
         states, _, _ = torch.lstm(
             grid.view(steps, lanes, -1),
             (start, start),
-            [weight for direction in self.directions for weight in direction(dtype)],
+            _in_one_buffer(weights) if grid.is_cuda else weights,
             has_biases=True,
             num_layers=1,
             dropout=0.0,
@@ -59,6 +60,14 @@ class LaneLSTM(nn.Module):
             batch_first=False,
         )
         return states.flatten(0, 1).index_select(0, cells)
+
+
+def _in_one_buffer(weights: list[Tensor]) -> list[Tensor]:
+    """The weights in torch's order, stored as cuDNN reads them: all matrices, then all biases."""
+    order = sorted(range(len(weights)), key=lambda i: -weights[i].dim())
+    buffer = torch.cat([weights[i].flatten() for i in order])
+    pieces = dict(zip(order, buffer.split([weights[i].numel() for i in order]), strict=True))
+    return [pieces[i].view_as(weight) for i, weight in enumerate(weights)]
 
 
 def lay_out(lengths: np.ndarray) -> tuple[np.ndarray, int, int]:
