@@ -3,8 +3,6 @@
 It uses the stock model's own parameters, so what it trains is an ordinary Hugging Face model.
 """
 
-import itertools
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -15,14 +13,9 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from dgsweep_trainers.architectures import settings
-from dgsweep_trainers.architectures.layers import keep_mask
-from dgsweep_trainers.examples import Texts, starts_of
+from dgsweep_trainers.architectures.packing import Packing, dropped, packing_of
+from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.runtime import Runtime
-
-# Texts are padded to a multiple of this, and those of one length attend together.
-_LENGTH_STEP = {"cpu": 16, "cuda": 32}
-# The CPU's matrix library compiles a kernel for each new number of rows.
-_TOTAL_STEP = 128
 
 
 class _Layer(NamedTuple):
@@ -53,15 +46,6 @@ _DISTILBERT_PARTS = attrgetter(
 _ROBERTA_FAMILY = ("roberta", "xlm-roberta", "camembert")
 
 
-@dataclass(frozen=True)
-class _Packing:
-    # For each group of texts with one padded length: −∞ at its padding, as [texts, length].
-    barriers: list[Tensor]
-    # The rows of each group, and last the spare rows.
-    sizes: list[int]
-    starts: Tensor
-
-
 class PackedEncoder:
     @classmethod
     def of(cls, model: Any, chosen: settings.Encoder, runtime: Runtime) -> "PackedEncoder | None":
@@ -84,7 +68,9 @@ class PackedEncoder:
 
     def __call__(self, texts: Texts) -> Tensor:
         """`texts` come longest first."""
-        x, packing = self._embed(texts)
+        width = self._model.config.hidden_size
+        packing = packing_of(texts.lengths, self._heads, width, self._runtime)
+        x = self._embed(texts, packing)
         by_mean = self._settings.pooling == "mean"
         for layer in self._layers:
             # Nothing reads the last layer's output but at each text's first token.
@@ -93,41 +79,27 @@ class PackedEncoder:
                 x = checkpoint(self._apply, layer, x, packing, firsts_only, use_reentrant=False)
             else:
                 x = self._apply(layer, x, packing, firsts_only)
-        if not by_mean:
-            return x
-        groups = zip(x.split(packing.sizes), packing.barriers, strict=False)
-        weighted = ((rows.unflatten(0, b.shape), b.to(x.dtype).softmax(-1)) for rows, b in groups)
-        return torch.cat([(rows * weights[..., None]).sum(1) for rows, weights in weighted])
+        return packing.means(x) if by_mean else x
 
-    def _embed(self, texts: Texts) -> tuple[Tensor, _Packing]:
-        tensor, step = self._runtime.tensor, _LENGTH_STEP.get(self._runtime.device.type, 16)
-        padded = -(-texts.lengths // step) * step
-        starts, total = starts_of(padded), -(-padded.sum() // _TOTAL_STEP) * _TOTAL_STEP
-        offsets = np.concatenate([np.arange(length) for length in texts.lengths])
-        real = np.repeat(starts, texts.lengths) + offsets
-        tokens, positions = np.zeros((2, total), dtype=np.int64)
-        tokens[real], positions[real] = texts.packed(), offsets + self._first_position
-        barrier = np.full(total, -np.inf)
-        barrier[real] = 0
-        shapes = [(len(list(same)), length) for length, same in itertools.groupby(padded.tolist())]
-        sizes = [count * length for count, length in shapes] + [int(total - padded.sum())]
-        parts = tensor(barrier).to(self._runtime.compute_dtype).split(sizes)
-        barriers = [part.view(shape) for part, shape in zip(parts, shapes, strict=False)]
-
+    def _embed(self, texts: Texts, packing: Packing) -> Tensor:
+        ids = np.zeros((2, packing.total), dtype=np.int64)
+        ids[:, packing.rows] = texts.packed(), packing.places + self._first_position
+        tokens, positions = self._runtime.tensor(ids)
         tables = self._model.embeddings
-        x = tables.word_embeddings(tensor(tokens)) + tables.position_embeddings(tensor(positions))
+        x = tables.word_embeddings(tokens) + tables.position_embeddings(positions)
         if not self._is_distilbert:
             x = x + tables.token_type_embeddings.weight[0]
-        x = self._dropout(tables.LayerNorm(x), tables.dropout.p)
-        return x, _Packing(barriers, sizes, tensor(starts))
+        return self._dropout(tables.LayerNorm(x), tables.dropout.p)
 
-    def _apply(self, layer: _Layer, x: Tensor, packing: _Packing, firsts_only: bool) -> Tensor:
+    def _apply(self, layer: _Layer, x: Tensor, packing: Packing, firsts_only: bool) -> Tensor:
         dtype, low = x.dtype, x.to(self._runtime.compute_dtype)
+        rate = layer.attention_dropout * self._model.training
         if firsts_only:
-            x = x[packing.starts]
-            mixed = self._attend_from_firsts(layer, low, x.to(low.dtype), packing)
+            x = x[self._runtime.tensor(packing.starts)]
+            asking, kv = x.to(low.dtype), _linear(low, layer.key, layer.value)
+            mixed = packing.attend_from_firsts(_linear(asking, layer.query), kv, rate)
         else:
-            mixed = self._attend_from_all(layer, low, packing)
+            mixed = packing.attend_from_all(_linear(low, layer.query, layer.key, layer.value), rate)
         merged = self._dropout(
             _linear(mixed, layer.merge), layer.output_dropout * (not self._is_distilbert)
         )
@@ -136,48 +108,8 @@ class PackedEncoder:
         output = self._dropout(_linear(hidden, layer.contract), layer.output_dropout)
         return layer.output_norm(x + output.to(dtype))
 
-    def _attend_from_all(self, layer: _Layer, x: Tensor, packing: _Packing) -> Tensor:
-        *groups, spare = _linear(x, layer.query, layer.key, layer.value).split(packing.sizes)
-        mixed = []
-        for rows, barrier in zip(groups, packing.barriers, strict=True):
-            query, key, value = self._by_head(rows, barrier.shape, parts=3)
-            mixed.append(self._attend(query, key, value, barrier, layer.attention_dropout))
-        return torch.cat([*mixed, spare[:, : x.shape[1]]])
-
-    def _attend_from_firsts(
-        self, layer: _Layer, x: Tensor, firsts: Tensor, packing: _Packing
-    ) -> Tensor:
-        groups = _linear(x, layer.key, layer.value).split(packing.sizes)
-        queries = _linear(firsts, layer.query).split([len(b) for b in packing.barriers])
-        mixed = []
-        for rows, asking, barrier in zip(groups, queries, packing.barriers, strict=False):
-            [query] = self._by_head(asking, (len(asking), 1), parts=1)
-            key, value = self._by_head(rows, barrier.shape, parts=2)
-            mixed.append(self._attend(query, key, value, barrier, layer.attention_dropout))
-        return torch.cat(mixed)
-
-    def _by_head(self, rows: Tensor, shape: tuple[int, ...], parts: int) -> tuple[Tensor, ...]:
-        """Cuts [texts × length, parts × width] into `parts` of [texts, heads, length, size]."""
-        return (
-            rows.view(*shape, parts, self._heads, -1).permute(2, 0, 3, 1, 4).contiguous().unbind()
-        )
-
-    def _attend(
-        self, query: Tensor, key: Tensor, value: Tensor, barrier: Tensor, rate: float
-    ) -> Tensor:
-        barrier, rate = barrier[:, None, None], rate * self._model.training
-        if rate and query.is_cpu:
-            # With dropout, the CPU's fused attention falls back to float32 and bernoulli_.
-            scores = torch.add(barrier, query @ key.mT, alpha=query.shape[-1] ** -0.5)
-            mixed = self._dropout(scores.softmax(-1), rate) @ value
-        else:
-            mixed = F.scaled_dot_product_attention(query, key, value, barrier, rate)
-        return mixed.transpose(1, 2).flatten(2).flatten(0, 1)
-
     def _dropout(self, x: Tensor, rate: float) -> Tensor:
-        if not (rate and self._model.training):
-            return x
-        return x * keep_mask(x, rate) if x.is_cpu else F.dropout(x, rate)
+        return dropped(x, rate * self._model.training)
 
 
 def _linear(x: Tensor, *layers: nn.Linear) -> Tensor:
