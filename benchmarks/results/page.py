@@ -1,9 +1,11 @@
 """A finished run as plain values, and the page that all of those make."""
 
+import re
 import shlex
 from dataclasses import astuple
 
 from benchmarks.results.runs import RUNS
+from dgsweep.analysis.claims import CLAIMS
 from dgsweep.analysis.table import Entry, Table
 from dgsweep.reports.markdown import escaped, markdown_table
 
@@ -18,6 +20,20 @@ _INTRODUCTION = """\
 set-up differs.
 
 FILE holds spaCy's `en_core_web_lg` word vectors in GloVe's format, and not GloVe itself."""
+_OVERVIEW = """\
+## Every claim's verdict
+
+S claims are the SDA paper's, and C claims the causal paper's. A run with one seed leaves every
+claim undecided. The runs of C claims have a two-layer BERT in place of BERT-base, except
+`causal-base`.
+
+| claim | verdict, by run |
+| --- | --- |
+"""
+_WHY_UNTESTED = {
+    "S6": "its two sides ran apart, with one seed; Table II in {sda-baselines} shows both",
+    "C7": "it needs the suite `amazon-full`",
+}
 
 
 def recorded(report, beside_papers):
@@ -43,14 +59,46 @@ def page(results):
     blocks = [_INTRODUCTION]
     if missing := [name for name in RUNS if name not in results]:
         blocks.append(f"**Not run yet:** {', '.join(f'`{name}`' for name in missing)}.")
-    for name in (name for name in RUNS if name in results):
+    tables = {
+        name: {table["key"]: _table(table) for table in results[name]["tables"]}
+        for name in RUNS
+        if name in results
+    }
+    blocks.append(_OVERVIEW + "\n".join(_verdicts(code, tables) for code in CLAIMS))
+    if "sda" in tables and "sda-baselines" in tables:
+        _complete(tables["sda-baselines"]["sda-II"], tables["sda"]["sda-II"], RUNS["sda"].title)
+    for name in tables:
         (title, sweep, options, _), found = RUNS[name], results[name]
         lines = [f"dgsweep run {sweep}", *(f"  --set {shlex.quote(option)}" for option in options)]
         command = " \\\n".join(lines)
         blocks += [f"## {title}", f"```sh\n{command}\n```"]
         blocks.append(escaped(" ".join([found["cost"], *found["answer"]])))
-        blocks += [markdown_table(_table(table)) for table in found["tables"]]
+        blocks += map(markdown_table, tables[name].values())
     return "\n\n".join(blocks) + "\n"
+
+
+def _verdicts(code, tables):
+    claim, runs = f"{code}. {CLAIMS[code][0]}", {}
+    for name in (name for name in tables if "claims" in tables[name]):
+        for verdict in {row[2] for row in tables[name]["claims"].rows if row[0] == claim}:
+            runs.setdefault(verdict, []).append(_link(name))
+    found = "; ".join(f"**{verdict}** in {', '.join(runs[verdict])}" for verdict in sorted(runs))
+    why = _WHY_UNTESTED.get(code, "not run yet").format_map({name: _link(name) for name in RUNS})
+    return f"| {escaped(claim)} | {found or f'not tested: {why}'} |"
+
+
+def _link(name):
+    anchor = re.sub(r"[^\w -]", "", RUNS[name].title.lower()).replace(" ", "-")
+    return f"[{name}](#{anchor})"
+
+
+def _complete(table, other, title):
+    """Gives `table` the rows that only `other` has scores for."""
+    borrowed = [at for at, row in enumerate(table.rows) if row[-1].mean is None]
+    for at in borrowed:
+        table.rows[at] = other.rows[at]
+    names = ", ".join(table.rows[at][0] for at in borrowed)
+    table.notes.append(f"The rows {names} are from “{title}”, which has the same test rows.")
 
 
 def _plain(cell):
@@ -59,4 +107,4 @@ def _plain(cell):
 
 def _table(values):
     rows = [[c if isinstance(c, str) else Entry(*c) for c in row] for row in values["rows"]]
-    return Table(**values | {"rows": rows})
+    return Table(**values | {"rows": rows, "notes": list(values["notes"])})

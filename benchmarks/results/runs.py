@@ -85,7 +85,12 @@ RUNS = {
         ["methods=[erm, causal]", *SMALL],
     ),
     "causal-diverse": Run("The causal paper's Table 2", "causal-diverse", [*SMALL, "seeds=1"]),
-    "causal-unseen": Run("The causal paper's Figure 4", "causal-unseen", [*SMALL, "seeds=1"]),
+    "causal-diverse-seeds": Run(
+        "The causal model against ERM on the diverse domains, with three seeds",
+        "causal-diverse",
+        ["methods=[erm, causal]", *SMALL],
+    ),
+    "causal-unseen": Run("The causal paper's Figure 4", "causal-unseen", SMALL),
     "causal-base": Run(
         "The causal model against ERM on BERT-base",
         "causal",
