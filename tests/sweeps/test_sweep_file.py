@@ -41,6 +41,7 @@ def stage_keys(path, *overrides):
         ("data: demo\ntargets: dvd\norderings: [[dvd, books]]", "no ordering suits the target 'dvd'"),
         ("data: demo\ntrain: {lr: {low: 1, high: 2}}", "needs random search"),
         ("data: {name: demo, domains: 12}", "`orderings: {sample: N}`"),
+        ("data: {name: amazon, path: a.csv}", "data.path: the suite amazon takes no path; for your own"),
         ("data: [demo", "not valid YAML"),
         ("data: &loop [*loop]", "contains itself"),
         ("seeds: 1", "data: needs the name of a suite"),

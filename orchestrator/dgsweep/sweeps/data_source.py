@@ -17,7 +17,11 @@ _PLACE = ("data",)
 
 def read_suite(document: Document) -> Suite:
     name, settings = suite_settings(document)
-    return checked(SUITES[choose("suite", name, SUITES, _PLACE)], settings, _PLACE)
+    kind = SUITES[choose("suite", name, SUITES, _PLACE)]
+    if "path" in settings and "path" not in kind.model_fields:
+        advice = "for your own data, write `data: FILE` or `--set data=FILE`"
+        raise SettingError((*_PLACE, "path"), f"the suite {name} takes no path; {advice}")
+    return checked(kind, settings, _PLACE)
 
 
 def suite_settings(document: Document) -> tuple[Any, dict[str, Any]]:
