@@ -50,7 +50,8 @@ class MadeUp:
         self._methods[label] = {"course": kind.course, "baselines": kind.baselines}
         self._methods[label]["fixed"] = kind(**fixed).model_dump()
         cell = (target, sources, tuple(ordering), "", architecture, method, label, "none")
-        self.trials.append(Trial(*cell, "{}", seed, (key,)))
+        settings = kind(**fixed).model_dump_json() if method == "llm" else "{}"
+        self.trials.append(Trial(*cell, settings, seed, (key,)))
         if right is None:
             return key
         if np.isscalar(right):

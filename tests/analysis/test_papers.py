@@ -84,6 +84,13 @@ def test_table_4_takes_only_cells_with_the_papers_sources(tmp_path):
     )
 
 
+def test_table_4_names_the_language_model_that_ran(tmp_path):
+    store = MadeUp(tmp_path)
+    store.add("books", "llm", 100, model="some/model")
+    cell = cells(store.report(), "causal-4")["some/model, in place of ChatGPT (zero-shot)", "books"]
+    assert (cell.mean, cell.published) == (100, 91.89)
+
+
 def test_other_data_gets_no_published_values(tmp_path):
     store = MadeUp(tmp_path, data="demo")
     store.add("books", "combined", 80)

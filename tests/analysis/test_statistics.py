@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn import metrics
 
+from dgsweep.analysis.grid import interval_text
 from dgsweep.analysis.statistics import (
     Scores,
     chance_of_beating,
@@ -135,3 +136,10 @@ def test_holm():
 def test_the_chance_of_beating_is_mann_and_whitneys(ours, theirs):
     wins = stats.mannwhitneyu(ours, theirs, method="exact").statistic
     assert chance_of_beating(ours, theirs) == pytest.approx(wins / len(ours) / len(theirs))
+
+
+def test_an_interval_that_just_excludes_zero_is_printed_so():
+    gaps = np.array([-0.1, 0.0, 0.1])
+    reach = stats.t.ppf(0.975, 2) * stats.sem(gaps)
+    assert interval_text(over_seeds(gaps - reach - 0.02)) == "−0.5 to −0.02"
+    assert interval_text(over_seeds(gaps + reach + 0.02)) == "+0.02 to +0.5"

@@ -69,8 +69,13 @@ def interval_text(estimate: Estimate | None, signed: bool = True) -> str:
     if estimate.variance is None:
         return "unknown"
     low, high = clipped(estimate, signed)
-    ends = map(signed_text, (low, high)) if signed else (f"{end:.1f}" for end in (low, high))
+    ends = map(_end_text, (low, high)) if signed else (f"{end:.1f}" for end in (low, high))
     return Figure(" to ".join(ends), low=low, high=high)
+
+
+def _end_text(end: float) -> str:
+    """Which side of zero an end lies on decides a verdict, so rounding must not hide it."""
+    return f"{end:+.2f}".replace("-", "−") if 0 < abs(end) < 0.05 else signed_text(end)
 
 
 def clipped(estimate: Estimate, signed: bool) -> tuple[float, float]:

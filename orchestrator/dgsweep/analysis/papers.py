@@ -146,6 +146,7 @@ def _table(
     table = grid(basis, "-".join(key), title, columns, rows, notes + ERRATA.get(key, []))
 
     values = {number.place: float(number.accuracy) for number in numbers}
+    stand_ins = _stand_ins(basis.evidence, arms)
     for name, line in zip(names, table.rows, strict=True):
         for at, column in enumerate(columns, start=table.text_columns):
             entry = line[at]
@@ -155,7 +156,18 @@ def _table(
                 )
             assert isinstance(entry, Entry)
             line[at] = replace(entry, published=values.get((name, column)))
+        line[0] = stand_ins.get(name, name)
     return table
+
+
+def _stand_ins(evidence: Evidence, arms: dict[Printed, Arm]) -> dict[str, str]:
+    """Names for the rows in which another language model takes the place of the paper's."""
+    names = {}
+    for number, arm in arms.items():
+        if arm.method == "llm":
+            model = evidence.manifest.methods[arm.label]["fixed"]["model"] or "a searched model"
+            names[number.place[0]] = f"{shown_name(model)}, in place of {number.method}"
+    return names
 
 
 def _variants(evidence: Evidence, arms: dict[Printed, Arm]) -> list[str]:
@@ -171,10 +183,7 @@ def _variants(evidence: Evidence, arms: dict[Printed, Arm]) -> list[str]:
             for name, value in fixed.items()
             if value != usual[name] and name != "without"
         ]
-        if arm.method == "llm":
-            model = shown_name(fixed["model"] or "a searched model")
-            notes[f"Our figures in the row {number.method} are those of {model}."] = None
-        elif own:
+        if own and arm.method != "llm":
             notes[f"{number.method} is {arm.label}, with {', '.join(own)}."] = None
         ran = len(evidence.by_ordering(arm, number.target))
         if number.ordering_or_sources == "best-order" and 0 < ran < 6:
