@@ -107,6 +107,8 @@ def test_every_component_and_setting_is_documented():
 def test_the_results_page_is_what_its_command_writes():
     results = json.loads((ROOT / "docs" / "results.json").read_text())
     assert (ROOT / "docs" / "results.md").read_text() == results_page(results)
+    commands = {name: [run.sweep, *run.settings] for name, run in RUNS.items()}
+    assert {name: found["command"] for name, found in results.items()} == commands
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -23,12 +23,14 @@ def main():
     if not options.vectors and any(VECTORS in RUNS[name].settings for name in options.run):
         parser.error("that run needs --vectors")
     for name in options.run:
-        _, sweep, settings, beside_papers = RUNS[name]
-        overrides = [f"vectors={options.vectors}" if s == VECTORS else s for s in settings]
-        trials = dgsweep.run(sweep, options.out, overrides=overrides, in_process=options.in_process)
+        run = RUNS[name]
+        overrides = [f"vectors={options.vectors}" if s == VECTORS else s for s in run.settings]
+        trials = dgsweep.run(
+            run.sweep, options.out, overrides=overrides, in_process=options.in_process
+        )
         if set(trials["status"].to_pylist()) != {"done"}:
             sys.exit(f"{name} has failed trials; `dgsweep status {options.out}` says why")
-        publish({name: recorded(Contents.open(options.out).report(), beside_papers)})
+        publish({name: recorded(Contents.open(options.out).report(), run)})
     publish({})
 
 

@@ -10,7 +10,6 @@ from dgsweep.analysis.table import Entry, Table
 from dgsweep.reports.markdown import escaped, markdown_table
 
 _SECTIONS = ("scores", "gaps", "search", "ensembles", "sources")
-_OF_THE_PAPERS = ("claims", "papers")
 _INTRODUCTION = """\
 # Results
 
@@ -25,7 +24,8 @@ _OVERVIEW = """\
 
 S claims are the SDA paper's, and C claims the causal paper's. A run with one seed leaves every
 claim undecided. The runs of C claims have a two-layer BERT in place of BERT-base, except
-`causal-base`.
+`causal-base`. Each verdict has its own correction for multiple tests, so a narrow one can differ
+from a table's bold type; an interval that is printed as ending at +0.0 may end just below zero.
 
 | claim | verdict, by run |
 | --- | --- |
@@ -36,15 +36,16 @@ _WHY_UNTESTED = {
 }
 
 
-def recorded(report, beside_papers):
+def recorded(report, run):
     study = report.evidence.study
     keys = {key for t in study.manifest.trials for key in (*t.stages, *t.left_out_stages)}
     records = list(map(study.record, keys))
     machines = {"{device}, {precision}".format(**record.about["runtime"]) for record in records}
-    shown = _SECTIONS + _OF_THE_PAPERS * beside_papers
+    shown = _SECTIONS + run.of_the_papers
     tables = [t for section in report.sections if section.key in shown for t in section.tables]
     tables += [t for t in report.tables if t.key.startswith(("policies-", "settings-"))]
     return {
+        "command": [run.sweep, *run.settings],
         "answer": [report.answer.headline, *report.answer.details],
         "cost": f"{len(study.manifest.trials):,} trials in {len(records):,} stages, on"
         f" {' and '.join(sorted(machines))}.",
@@ -68,7 +69,8 @@ def page(results):
     if "sda" in tables and "sda-baselines" in tables:
         _complete(tables["sda-baselines"]["sda-II"], tables["sda"]["sda-II"], RUNS["sda"].title)
     for name in tables:
-        (title, sweep, options, _), found = RUNS[name], results[name]
+        title, found = RUNS[name].title, results[name]
+        sweep, *options = found["command"]
         lines = [f"dgsweep run {sweep}", *(f"  --set {shlex.quote(option)}" for option in options)]
         command = " \\\n".join(lines)
         blocks += [f"## {title}", f"```sh\n{command}\n```"]
@@ -80,7 +82,7 @@ def page(results):
 def _verdicts(code, tables):
     claim, runs = f"{code}. {CLAIMS[code][0]}", {}
     for name in (name for name in tables if "claims" in tables[name]):
-        for verdict in {row[2] for row in tables[name]["claims"].rows if row[0] == claim}:
+        for verdict in {r[2] for r in tables[name]["claims"].rows if r[0].startswith(f"{code}.")}:
             runs.setdefault(verdict, []).append(_link(name))
     found = "; ".join(f"**{verdict}** in {', '.join(runs[verdict])}" for verdict in sorted(runs))
     why = _WHY_UNTESTED.get(code, "not run yet").format_map({name: _link(name) for name in RUNS})

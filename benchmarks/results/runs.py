@@ -7,8 +7,8 @@ class Run(NamedTuple):
     title: str
     sweep: str
     settings: list[str]
-    # Whether it fills enough of the papers' tables to show them, and their claims.
-    beside_papers: bool = True
+    # Which of the report's sections on the papers it fills enough of to show.
+    of_the_papers: tuple[str, ...] = ("claims", "papers")
 
 
 VECTORS = "vectors=FILE"
@@ -66,6 +66,12 @@ RUNS = {
         "sda",
         ["architectures=[cnn]", "ensembles=[seeds, orderings]", VECTORS],
     ),
+    "sda-alstm": Run(
+        "EWC on the attention LSTM, with three seeds",
+        "sda",
+        ["architectures=[alstm]", "methods=[init, ewc]", "seeds=3", VECTORS],
+        of_the_papers=("claims",),
+    ),
     "ewc-strength": Run(
         "EWC with its strength chosen on the sources, and replay",
         "sda",
@@ -75,7 +81,7 @@ RUNS = {
             "seeds=1",
             VECTORS,
         ],
-        beside_papers=False,
+        of_the_papers=(),
     ),
     "sda-baselines": Run("The SDA paper's other systems", "sda-baselines", ["seeds=1", VECTORS]),
     "causal": Run("The causal paper's Tables 1 and 3", "causal", [*SMALL, "seeds=1"]),
@@ -127,9 +133,9 @@ RUNS = {
             "train={lr: [1e-4, 3e-4], epochs: 3}",
             "seeds=1",
         ],
-        beside_papers=False,
+        of_the_papers=(),
     ),
-    "recipe-minilm": Run("The encoder recipe", "causal", MINILM, beside_papers=False),
+    "recipe-minilm": Run("The encoder recipe", "causal", MINILM, of_the_papers=()),
     "recipe-minilm-unseen": Run(
         "The encoder recipe on ten further categories", "causal-unseen", [*MINILM, "seeds=1"]
     ),
