@@ -219,3 +219,8 @@ def test_a_local_model_runs_in_a_sweep_and_an_encoder_is_refused(tmp_path, write
         "no model to export"
         in dgsweep("export", tmp_path / "out", "--to", tmp_path / "m", status=2).output
     )
+
+
+def test_data_fetches_a_local_model(tmp_path):
+    sweep = own_sweep(tmp_path, methods=[{"name": "llm", "model": "nobody/nothing"}])
+    assert "cannot get the model 'nobody/nothing'" in dgsweep("data", sweep, status=2).output
