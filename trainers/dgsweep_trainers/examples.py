@@ -15,6 +15,11 @@ def starts_of(lengths: np.ndarray) -> np.ndarray:
     return np.cumsum(lengths) - lengths
 
 
+def spans(starts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
+    """The ranges with these starts and lengths, end to end."""
+    return np.repeat(starts - starts_of(lengths), lengths) + np.arange(lengths.sum())
+
+
 @dataclass(frozen=True)
 class Texts:
     """An array of texts, of any shape. `values` may be shared memory: never write to it."""
@@ -40,9 +45,7 @@ class Texts:
 
     def packed(self) -> np.ndarray:
         """The tokens of all texts, end to end."""
-        lengths = self.lengths.ravel()
-        shifts = self.starts.ravel() - starts_of(lengths)
-        return self.values[np.repeat(shifts, lengths) + np.arange(lengths.sum())]
+        return self.values[spans(self.starts.ravel(), self.lengths.ravel())]
 
     def by_length(self, token_budget: int) -> Iterator[np.ndarray]:
         """Splits the rows into pieces of similar length, each within the budget when padded."""

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dgsweep_trainers.examples import starts_of
+from dgsweep_trainers.examples import spans
 from dgsweep_trainers.runtime import Runtime
 
 # Its sigmoid is exactly 0, even in float64.
@@ -82,5 +82,5 @@ def lay_out(lengths: np.ndarray) -> tuple[np.ndarray, int, int]:
         offset[text] = used[lane[text]]
         used[lane[text]] += lengths[text] + 1
     lanes = int(lane.max()) + 1
-    times = np.arange(lengths.sum()) + np.repeat(offset - starts_of(lengths), lengths)
+    times = spans(offset, lengths)
     return times * lanes + np.repeat(lane, lengths), steps, lanes

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dgsweep_trainers.architectures.layers import keep_mask
-from dgsweep_trainers.examples import starts_of
+from dgsweep_trainers.examples import spans, starts_of
 from dgsweep_trainers.runtime import Runtime
 
 # Texts are padded to a multiple of this, and those of one length attend together.
@@ -24,8 +24,7 @@ class Packing(ABC):
     def __init__(self, lengths: np.ndarray, room: np.ndarray, total: int, heads: int) -> None:
         self.total, self.starts, self._heads = total, starts_of(room), heads
         # For each real token: its place in its text, and its row.
-        self.places = np.arange(lengths.sum()) - np.repeat(starts_of(lengths), lengths)
-        self.rows = np.repeat(self.starts, lengths) + self.places
+        self.places, self.rows = spans(0, lengths), spans(self.starts, lengths)
 
     @abstractmethod
     def attend_from_all(self, qkv: Tensor, dropout: float) -> Tensor:
