@@ -9,6 +9,9 @@ from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings
 
 # Part of every stage's key: raise it when the shared loop's numbers change.
 LOOP_VERSION = 1
+# Part of the key of a stage with a plug-in: raise it when a change to the loop can alter the
+# numbers of plug-ins, but not those of the built-in methods and architectures.
+PLUGIN_VERSION = 2
 
 ARCHITECTURES: dict[str, type[ArchitectureSettings]] = {
     kind.name: kind for kind in architectures.ALL
