@@ -73,7 +73,7 @@ setup_commands:
     --python "${DGSWEEP_PYTHON:-3.11}" ~/.dgsweep/venv
   - >-
     set -f; ~/.dgsweep/uv/bin/uv pip install --python ~/.dgsweep/venv
-    ${DGSWEEP_PACKAGES:-ray[default]==2.61.0} boto3
+    ${DGSWEEP_PACKAGES:-ray[default]==2.61.0 boto3}
   - grep -qs dgsweep/venv ~/.bashrc || echo 'PATH=~/.dgsweep/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []

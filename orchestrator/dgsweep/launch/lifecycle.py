@@ -31,10 +31,8 @@ Say = Callable[[str], None]
 def open_site(cluster: ClusterFile) -> Site:
     if cluster.provider["type"] == "local":
         return Lab(cluster)
-    try:
-        from dgsweep.launch.aws.site import Aws
-    except ModuleNotFoundError as error:
-        raise InputError(f"AWS needs {error.name}: install dgsweep with its `aws` extra") from error
+    from dgsweep.launch.aws.site import Aws
+
     return Aws(cluster)
 
 

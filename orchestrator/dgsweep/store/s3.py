@@ -1,18 +1,15 @@
 """A store's files in an S3 bucket."""
 
-import os
 import re
-from contextlib import suppress
-from functools import cache
-from typing import NamedTuple, Self
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, Self
 from urllib.parse import parse_qsl
 
-from pyarrow import fs
-
 from dgsweep.errors import InputError
+from dgsweep.store import s3_client
 from dgsweep.store.backend import Files
 
-_ATTEMPTS = 5
 _FORM = "s3://BUCKET/FOLDER, optionally with ?region=REGION"
 
 
@@ -42,53 +39,44 @@ class S3Location(NamedTuple):
 
 
 class S3Files(Files):
-    """Holds no connection and no keys: each process that it is sent to uses its own."""
+    """Holds no connection and no keys: each process that it is sent to signs in for itself."""
 
-    concurrency = 32
+    concurrency = s3_client.CONNECTIONS
 
     def __init__(self, location: S3Location) -> None:
-        self._root = f"{location.bucket}/{location.prefix}".rstrip("/")
-        self._endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        self._region = location.region or self._find_region(location.bucket)
+        self._bucket, self._prefix = location.bucket, location.prefix
+        # Settled here, so that workers with other settings still reach the same bucket.
+        with s3_client.os_errors(str(location)):
+            self._service = s3_client.configured_service(location.region)
 
     def read(self, path: str) -> bytes | None:
-        try:
-            with self._s3.open_input_file(f"{self._root}/{path}") as file:
-                return file.read()
-        except FileNotFoundError:
-            return None
+        with self._s3(path) as s3, suppress(s3.exceptions.NoSuchKey, s3.exceptions.NoSuchBucket):
+            return s3.get_object(Bucket=self._bucket, Key=self._key(path))["Body"].read()
+        return None
 
     def write(self, path: str, data: bytes | memoryview) -> None:
-        with self._s3.open_output_stream(f"{self._root}/{path}", compression=None) as file:
-            file.write(data)
+        with self._s3(path) as s3:
+            s3_client.upload(s3, self._bucket, self._key(path), data)
 
     def list(self, folder: str) -> set[str]:
-        selector = fs.FileSelector(f"{self._root}/{folder}".rstrip("/"), allow_not_found=True)
-        found = self._s3.get_file_info(selector)
-        return {entry.base_name for entry in found if entry.is_file}
+        start = self._key(f"{folder}/".lstrip("/"))
+        with self._s3(folder) as s3, suppress(s3.exceptions.NoSuchBucket):
+            pages = s3.get_paginator("list_objects_v2").paginate(
+                Bucket=self._bucket, Prefix=start, Delimiter="/"
+            )
+            keys = (entry["Key"] for page in pages for entry in page.get("Contents", ()))
+            # Consoles mark a folder with an empty object of its name.
+            return {key.removeprefix(start) for key in keys if key != start}
+        return set()
 
     def delete(self, path: str) -> None:
-        with suppress(FileNotFoundError):
-            self._s3.delete_file(f"{self._root}/{path}")
+        with self._s3(path) as s3, suppress(s3.exceptions.NoSuchBucket):
+            s3.delete_object(Bucket=self._bucket, Key=self._key(path))
 
-    @property
-    def _s3(self) -> fs.S3FileSystem:
-        return _connection(self._region, self._endpoint)
+    def _key(self, path: str) -> str:
+        return f"{self._prefix}/{path}".lstrip("/")
 
-    def _find_region(self, bucket: str) -> str:
-        if not self._endpoint:
-            return fs.resolve_s3_region(bucket)
-        return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
-
-
-@cache
-def _connection(region: str, endpoint: str | None) -> fs.S3FileSystem:
-    return fs.S3FileSystem(
-        region=region,
-        endpoint_override=endpoint,
-        # A small file then takes one request instead of a multipart upload's three.
-        allow_delayed_open=True,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(_ATTEMPTS),
-        connect_timeout=10,
-        request_timeout=60,
-    )
+    @contextmanager
+    def _s3(self, path: str) -> Iterator[Any]:
+        with s3_client.os_errors(f"s3://{self._bucket}/{self._key(path)}"):
+            yield s3_client.client(self._service)
