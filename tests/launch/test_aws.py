@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from botocore.stub import Stubber
@@ -257,6 +258,23 @@ def test_without_capacity_a_launch_gives_up_with_the_reason(cloud, monkeypatch):
     monkeypatch.setattr(EC2Backend, "run_instances", no_quota)
     assert "VcpuLimitExceeded: Your vCPU limit is 0." in cloud.launch(status=1)
     cloud.assert_only_results_are_left(instances=0)
+
+
+def test_a_role_that_has_not_reached_ec2_is_waited_for(cloud, monkeypatch):
+    def no_role(*_, **__):
+        raise EC2ClientError(
+            "InvalidParameterValue", "IAM Instance Profile 'head' has no associated IAM Roles"
+        )
+
+    def give_up(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(EC2Backend, "run_instances", no_role)
+    monkeypatch.setattr(
+        "dgsweep.launch.ray_up.time", SimpleNamespace(time=time.time, sleep=give_up)
+    )
+    cloud.file.write_text(cloud.file.read_text().replace("wait_minutes: 0.001", "wait_minutes: 5"))
+    assert "Waiting for AWS: InvalidParameterValue" in cloud.launch(status=130)
 
 
 def test_down_ends_its_own_instances_and_lists_what_it_cannot_remove(cloud, monkeypatch):

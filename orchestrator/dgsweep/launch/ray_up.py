@@ -22,7 +22,10 @@ RETRY_SECONDS = 10.0
 # However short the wait, an attempt has time to hear why AWS refuses.
 LEAST_ATTEMPT_SECONDS = 120.0
 # A new role takes some seconds to reach EC2, and capacity comes and goes.
-_MAY_PASS = re.compile(r"Invalid IAM Instance Profile|Insufficient\w*Capacity|LimitExceeded")
+_MAY_PASS = re.compile(
+    r"Invalid IAM Instance Profile|has no associated IAM Roles"
+    r"|Insufficient\w*Capacity|LimitExceeded"
+)
 _REFUSAL = re.compile(r"Node Launch Exception \(([\w.]+)\): (.*)")
 _RAYS_CHATTER = re.compile(r"[\d-]+ [\d:,]+\s+V*(INFO|SUCC) |(Shared c|C)onnection to |\s*$")
 _LINES_SHOWN = 12
