@@ -1,13 +1,10 @@
 """Errors that users can act on. The command prints them without a traceback."""
 
 import difflib
-import os
 from collections.abc import Iterable
 
 from dgsweep.wording import listed
-
-# The environment variables that hold a user's keys.
-SECRETS = ("HF_TOKEN", "WANDB_API_KEY", "OPENAI_API_KEY")
+from dgsweep_trainers.redaction import masked as masked
 
 
 class DgsweepError(Exception):
@@ -26,14 +23,6 @@ class SettingError(InputError):
     def __init__(self, path: Iterable[str | int], message: str) -> None:
         super().__init__(message)
         self.path = tuple(path)
-
-
-def masked(text: str) -> str:
-    """A library's error may quote a key, and errors are stored and shown."""
-    for key in (os.environ.get(name, "").strip() for name in SECRETS):
-        # A local server's key is often a placeholder such as "x".
-        text = text.replace(key, "***") if len(key) > 4 else text
-    return text
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:

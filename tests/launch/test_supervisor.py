@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dgsweep.errors import DgsweepError
+from dgsweep.errors import DgsweepError, masked
 from dgsweep.launch.following import Follower
 from dgsweep.launch.messages import Job, Status
 from dgsweep.launch.supervisor import Supervisor
@@ -37,9 +37,9 @@ def a_job(seconds=60, keep=False):
     )
 
 
-def supervise(submit, **options):
+def supervise(submit, keys="", **options):
     for part in ("job", "shared"):
-        LocalFiles(Path()).write(f"{part}/keys.sh", b"")
+        LocalFiles(Path()).write(f"{part}/keys.sh", keys.encode())
     Supervisor(a_job(**options), Path.cwd()).run(submit)
     assert Path("ended").exists()
     return Status.model_validate_json(Path("mailbox/status.json").read_text())
@@ -88,6 +88,21 @@ def test_a_mailbox_that_fails_for_a_while_loses_nothing(monkeypatch):
     monkeypatch.setattr(LocalFiles, "write", flaky)
     assert supervise(PretendJob(0, log="all done").submit).exit_status == 0
     assert Path("mailbox/job.log").read_text() == "all done"
+
+
+@pytest.mark.parametrize(
+    ("key", "shown"),
+    [
+        ("x", "mixup by ollama: 401 for sk-1234"),
+        ("ollama", "mixup by ollama: 401 for sk-1234"),
+        ("sk-1234", "mixup by ollama: 401 for ***"),
+    ],
+)
+def test_logs_and_errors_hide_keys_and_not_placeholders(key, shown, monkeypatch):
+    text = "mixup by ollama: 401 for sk-1234"
+    supervise(PretendJob(0, log=text).submit, keys=f"export OPENAI_API_KEY={key}\n")
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    assert Path("mailbox/job.log").read_text() == masked(text) == shown
 
 
 def test_the_follower_waits_out_a_lost_connection_and_shows_each_line_once():

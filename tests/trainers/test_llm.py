@@ -12,6 +12,7 @@ import torch
 import transformers
 
 from dgsweep.store.store import Store
+from dgsweep_trainers.direct.endpoint import endpoint_answers
 from dgsweep_trainers.direct.likelihood import LabelScorer
 from dgsweep_trainers.direct.prompts import label_in
 from dgsweep_trainers.direct.settings import LLM
@@ -32,6 +33,7 @@ class Endpoint(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.prompts, self.keys, self.trouble = [], set(), lambda number: None
+        self.refusal, self.caps = lambda body: None, []
         self.lock, self.busy, self.busiest = threading.Lock(), 0, 0
 
     def handle_error(self, *_):
@@ -39,10 +41,17 @@ class Endpoint(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    error_message_format = '{"error": {"message": "%(explain)s"}}'
+    error_content_type = "application/json"
+
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         prompt = body["messages"][0]["content"]
+        if refusal := server.refusal(body):
+            self.send_error(*refusal)
+            return
+        server.caps.append({name: body[name] for name in body if name.startswith("max_")})
         with server.lock:
             server.prompts.append(prompt)
             server.keys.add(self.headers["Authorization"])
@@ -122,6 +131,24 @@ def test_an_outage_fails_the_trial_and_the_next_run_asks_only_for_the_rest(tmp_p
     endpoint.trouble, endpoint.prompts = lambda number: None, []
     command("run", tmp_path, endpoint, concurrency=8)
     assert len(endpoint.prompts) == len(TOYS) - 30
+
+
+@pytest.mark.parametrize("refusal", [(400, "Invalid argument"), (422, "Extra inputs")])
+def test_an_endpoint_that_refuses_the_caps_new_name_gets_the_old_one(endpoint, refusal):
+    refused = []
+    endpoint.refusal = lambda body: (
+        "max_completion_tokens" in body and (refused.append(body) or refusal)
+    )
+    prompts = {str(number): f"Text: {row[2]}" for number, row in enumerate(TOYS[:12])}
+    method = LLM(url=endpoint.url, model="m", concurrency=1, answer_tokens=7)
+    assert len(list(endpoint_answers(method, prompts))) == 12
+    assert (endpoint.caps, len(refused)) == ([{"max_tokens": 7}] * 12, 1)
+
+
+def test_another_refusal_is_not_blamed_on_the_cap(endpoint):
+    endpoint.refusal = lambda body: (400, None, "old cap" if "max_tokens" in body else "too cold")
+    with pytest.raises(ConnectionError, match="too cold"):
+        list(endpoint_answers(LLM(url=endpoint.url, model="m"), {"a": "Text: a"}))
 
 
 def test_examples_come_from_the_sources_and_vary_by_seed(tmp_path, endpoint):

@@ -22,7 +22,7 @@ from rich.filesize import decimal
 from dgsweep.datasets.cache import file_stamp
 from dgsweep.datasets.own.locating import HUB
 from dgsweep.datasets.vectors import is_vectors_name
-from dgsweep.errors import SECRETS, InputError
+from dgsweep.errors import InputError
 from dgsweep.hashing import digest
 from dgsweep.launch.nodes import CODE, JOB, KEYS, SHARED
 from dgsweep.sweeps.document import Document
@@ -30,6 +30,7 @@ from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.parts import PARTS, Programme
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.direct.settings import KEY_VARIABLE, LLM
+from dgsweep_trainers.redaction import SECRETS
 
 _FOR_EVERY_MACHINE = ("HF_TOKEN",)
 _FOR_THE_DRIVER = ("WANDB_API_KEY", "WANDB_PROJECT", "WANDB_ENTITY", "WANDB_BASE_URL", "WANDB_MODE")

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from dgsweep.errors import masked
 from dgsweep.launch.messages import LOG, REPORT, STATUS, Job, Status
 from dgsweep.launch.nodes import JOB, KEYS, SHARED
 from dgsweep.launch.ray_job import RayJob
@@ -38,7 +39,8 @@ class Supervisor:
         )
         self._status, self._text = Status(job=job), ""
         self._posted_text: str | None = None
-        self._secrets = _secrets_in(home / SHARED / KEYS) | _secrets_in(home / JOB / KEYS)
+        sent = _variables_in(home / SHARED / KEYS) | _variables_in(home / JOB / KEYS)
+        self._keys = os.environ | sent
         self._starved_since: float | None = None
         self._refusal = "none was refused, so their set-up may be failing"
 
@@ -72,7 +74,7 @@ class Supervisor:
         while True:
             try:
                 outcome = running.outcome()
-                self._text, answered = self._redacted(running.log()), time.monotonic()
+                self._text, answered = masked(running.log(), self._keys), time.monotonic()
             except (OSError, RuntimeError):
                 if time.monotonic() - answered > _RAY_SILENCE_SECONDS:
                     raise
@@ -112,7 +114,7 @@ class Supervisor:
         except OSError as error:
             ending = f"{ending} There is no report: {error}".strip()
             exit_status = exit_status or 1
-        self._status.exit_status, self._status.ending = exit_status, self._redacted(ending)
+        self._status.exit_status, self._status.ending = exit_status, masked(ending, self._keys)
         for _ in range(_LAST_POST_ATTEMPTS):
             with contextlib.suppress(OSError):
                 return self.post()
@@ -143,11 +145,6 @@ class Supervisor:
         with contextlib.suppress(subprocess.TimeoutExpired):
             wait(POLL_SECONDS)
 
-    def _redacted(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
-        return text
-
     def _end_cluster(self) -> None:
         # Without the supervisor's mark, so that a `down` at the same moment lets this finish.
         environment = {k: v for k, v in os.environ.items() if k != "DGSWEEP_SUPERVISES"}
@@ -159,6 +156,5 @@ class Supervisor:
             Instances(Account(self._job.region), self._job.cluster).terminate_from_head()
 
 
-def _secrets_in(keys: Path) -> set[str]:
-    assignments = (word.partition("=") for word in shlex.split(keys.read_text()))
-    return {value for name, _, value in assignments if name.endswith(("_TOKEN", "_KEY"))}
+def _variables_in(keys: Path) -> dict[str, str]:
+    return dict(word.split("=", 1) for word in shlex.split(keys.read_text()) if "=" in word)

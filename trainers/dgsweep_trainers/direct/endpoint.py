@@ -13,8 +13,10 @@ import openai
 
 from dgsweep_trainers.direct.prompts import spoken
 from dgsweep_trainers.direct.settings import KEY_VARIABLE, LLM
+from dgsweep_trainers.redaction import masked
 
-_SHORTEST_KEY = 12
+_CAP, _OLDER_CAP = "max_completion_tokens", "max_tokens"
+_REFUSALS = (openai.BadRequestError, openai.UnprocessableEntityError)
 # A refusal of one text is no answer. Any other would be repeated for every text.
 _ABOUT_THE_TEXT = re.compile(
     r"content.(filter|policy)|context.length|invalid.prompt", re.IGNORECASE
@@ -25,15 +27,16 @@ def endpoint_answers(method: LLM, prompts: dict[str, str]) -> Iterator[dict[str,
     """The client retries time-outs, 429s and server errors. Once a request has failed for good,
     no more are sent, and those under way are still heard out."""
     # A local server wants no key, and the client insists on one.
-    key = _key() or "none"
+    key = os.environ.get(KEY_VARIABLE, "").strip() or "none"
     client = openai.OpenAI(
         base_url=method.url, api_key=key, timeout=method.timeout, max_retries=method.retries
     )
+    asker = _Asker(client, method)
     waiting, errors = iter(prompts.items()), list[BaseException]()
     replies: SimpleQueue[dict[str, str] | BaseException] = SimpleQueue()
 
     def ask(name: str, prompt: str) -> dict[str, str]:
-        return {name: _without_key(_answer(client, method, prompt))}
+        return {name: masked(asker.answer(prompt))}
 
     # Unlike an executor's, these threads do not keep Ctrl-C waiting for their retries.
     with client, ThreadPool(method.concurrency) as pool:
@@ -50,51 +53,70 @@ def endpoint_answers(method: LLM, prompts: dict[str, str]) -> Iterator[dict[str,
             else:
                 yield reply
     if errors:
-        reason = _without_key(f"{type(errors[0]).__name__}: {errors[0]}")
+        reason = masked(f"{type(errors[0]).__name__}: {errors[0]}")
         raise ConnectionError(
             f"{method.url} failed ({reason[:300]}); the answers so far are kept for the next run"
         )
 
 
-def _answer(client: openai.OpenAI, method: LLM, prompt: str) -> str:
-    options: dict[str, Any] = {
-        "temperature": method.temperature,
-        "max_completion_tokens": method.answer_tokens,
-    }
-    for _ in range(1 + method.retries):
+class _Asker:
+    def __init__(self, client: openai.OpenAI, method: LLM) -> None:
+        self._client, self._method, self._cap_name = client, method, _CAP
+
+    def answer(self, prompt: str) -> str:
+        for _ in range(1 + self._method.retries):
+            if (reply := self._reply(prompt)) is None:
+                return ""
+            try:
+                choice = json.loads(reply)["choices"][0]
+                content = choice["message"]["content"] or ""
+                text = (
+                    content
+                    if isinstance(content, str)
+                    else " ".join(p.get("text", "") for p in content)
+                )
+            except (ValueError, LookupError, TypeError, AttributeError):
+                # A proxy's error page is not the model's word, and must not be kept as its answer.
+                continue
+            if choice.get("finish_reason") == "length" and not spoken(text).strip():
+                raise ValueError(
+                    "the model ran out of tokens before it answered; raise `answer_tokens`"
+                )
+            return text
+        raise ValueError("its replies are not chat completions")
+
+    def _reply(self, prompt: str) -> bytes | None:
+        """An endpoint that knows only the cap's older name need not say so when it refuses."""
+        cap_name = self._cap_name
         try:
-            response = client.chat.completions.with_raw_response.create(
+            return self._send(prompt, cap_name)
+        except _REFUSALS as error:
+            if cap_name == _OLDER_CAP or self._method.answer_tokens is None:
+                raise
+            refusal = error
+        try:
+            reply = self._send(prompt, _OLDER_CAP)
+        except _REFUSALS:
+            if _CAP in refusal.response.text:
+                raise
+            raise refusal from None
+        self._cap_name = _OLDER_CAP
+        return reply
+
+    def _send(self, prompt: str, cap_name: str) -> bytes | None:
+        """None if the endpoint will not take this text."""
+        method = self._method
+        options: dict[str, Any] = {
+            "temperature": method.temperature,
+            cap_name: method.answer_tokens,
+        }
+        try:
+            return self._client.chat.completions.with_raw_response.create(
                 model=method.model,
                 messages=[{"role": "user", "content": prompt}],
                 **{name: value for name, value in options.items() if value is not None},
-            )
+            ).content
         except openai.BadRequestError as error:
             if _ABOUT_THE_TEXT.search(error.response.text):
-                return ""
+                return None
             raise
-        try:
-            choice = json.loads(response.content)["choices"][0]
-            content = choice["message"]["content"] or ""
-            text = (
-                content
-                if isinstance(content, str)
-                else " ".join(p.get("text", "") for p in content)
-            )
-        except (ValueError, LookupError, TypeError, AttributeError):
-            # A proxy's error page is not the model's word, and must not be kept as its answer.
-            continue
-        if choice.get("finish_reason") == "length" and not spoken(text).strip():
-            raise ValueError(
-                "the model ran out of tokens before it answered; raise `answer_tokens`"
-            )
-        return text
-    raise ValueError("its replies are not chat completions")
-
-
-def _key() -> str:
-    return os.environ.get(KEY_VARIABLE, "").strip()
-
-
-def _without_key(text: str) -> str:
-    """A server may quote the key. A short one is a placeholder, and may be part of a label."""
-    return text.replace(_key(), "***") if len(_key()) >= _SHORTEST_KEY else text
