@@ -5,6 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 
 def digest(*parts: Any) -> str:
     """Hashes JSON values and buffers."""
@@ -20,3 +22,9 @@ def digest(*parts: Any) -> str:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """A hash of the file's content, fast enough to take of gigabytes in every command."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ from dgsweep.analysis.answer import Answer
 from dgsweep.analysis.report import Outline, Report, Section
 from dgsweep.analysis.study import Study, by_cell
 from dgsweep.errors import InputError, choose
+from dgsweep.store.history import chosen_parts
 from dgsweep.store.manifest import Manifest
 from dgsweep.store.store import Store
 
@@ -20,14 +21,15 @@ class Contents:
     studies: list[Study]
 
     @classmethod
-    def open(cls, location: str | PathLike[str]) -> "Contents":
-        return cls.of(Store(str(location)))
+    def open(cls, location: str | PathLike[str], sweeps: Sequence[str] = ()) -> "Contents":
+        return cls.of(Store(str(location)), sweeps)
 
     @classmethod
-    def of(cls, store: Store) -> "Contents":
-        name, parts = store.parts()
+    def of(cls, store: Store, sweeps: Sequence[str] = ()) -> "Contents":
+        """The sweep last run, or else those with these ids or names."""
+        name, parts = chosen_parts(store, sweeps)
         studies = [Study(store, *part.read_manifest()) for part in parts]
-        return cls(name or studies[0].manifest.name, studies)
+        return cls(name or " + ".join(study.manifest.name for study in studies), studies)
 
     def part(self, name: str | None) -> Study:
         by_name = {study.manifest.name: study for study in self.studies}

@@ -10,7 +10,7 @@ from dgsweep.analysis.evidence import NOT_PREDICTED, Arm, Evidence, Run, Sample
 from dgsweep.analysis.grid import CELLS_NOTE, interval_text, signed_text
 from dgsweep.analysis.scores import WHOLE
 from dgsweep.analysis.selection import chosen_output
-from dgsweep.analysis.table import Entry, Table
+from dgsweep.analysis.table import Entry, Table, header_of
 
 
 def ensemble_table(evidence: Evidence) -> Table:
@@ -40,7 +40,9 @@ def ensemble_table(evidence: Evidence) -> Table:
         "The gain is over the mean of the ensemble's members. All the seeds make one ensemble,"
         " which has no interval. For a method of one source, the orderings are its sources.",
     ]
-    header = ["method", "target access", "over", *evidence.targets, "mean", "gain", "95% interval"]
+    header = header_of(
+        ["method", "target access", "over"], evidence.targets, ["mean", "gain", "95% interval"]
+    )
     return Table(
         key="ensembles", title="Ensembles", header=header, rows=rows, notes=notes, text_columns=3
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dgsweep.analysis.basis import ONE_CLASS, Basis
 from dgsweep.analysis.evidence import Arm, Sample
 from dgsweep.analysis.statistics import Estimate
-from dgsweep.analysis.table import Entry, Figure, Table
+from dgsweep.analysis.table import Entry, Figure, Table, header_of
 from dgsweep.store.manifest import Ordering
 
 NOT_RUN = "not run"
@@ -44,7 +44,7 @@ def grid(
         legend.append("Bold: not distinguishable from the column's best (paired, Holm, 5%).")
     if any(ONE_CLASS in entry.remark for entry in entries):
         legend.append(f'"{ONE_CLASS}": a run predicts the same class for every row.')
-    header = ["method", "target access", *columns]
+    header = header_of(["method", "target access"], columns)
     return Table(
         key=key, title=title, header=header, rows=body, notes=[*legend, *notes], text_columns=2
     )
@@ -60,7 +60,8 @@ def grid_of_targets(
         Row(name, arm.target_access, [[arm.samples[t] for t in column] for column in columns])
         for arm, name in names.items()
     ]
-    return grid(basis, key, title, [*targets, "mean"][: len(columns)], rows, notes)
+    headings = header_of([], targets, ["mean"])[: len(columns)]
+    return grid(basis, key, title, headings, rows, notes)
 
 
 def interval_text(estimate: Estimate | None, signed: bool = True) -> str:

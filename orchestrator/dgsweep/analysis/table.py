@@ -1,5 +1,6 @@
 """A table, apart from any way of printing it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -57,3 +58,14 @@ class Table:
     notes: list[str] = field(default_factory=list)
     # How many columns, from the left, are words and not numbers.
     text_columns: int = 1
+
+
+def header_of(before: Sequence[str], names: Sequence[str], after: Sequence[str] = ()) -> list[str]:
+    """A header with users' names among its own words. A name that repeats a word is quoted."""
+    words, taken = {*before, *after}, {*before, *names, *after}
+
+    def distinct(name: str) -> str:
+        quoted = f"'{name}'"
+        return distinct(quoted) if quoted in taken else quoted
+
+    return [*before, *(distinct(name) if name in words else name for name in names), *after]

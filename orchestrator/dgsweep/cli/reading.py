@@ -5,38 +5,54 @@ from pathlib import Path
 
 import click
 
-from dgsweep import api
 from dgsweep.cli.base import console
+from dgsweep.wording import printable
+
+sweep_option = click.option(
+    "--sweep",
+    "sweeps",
+    metavar="ID",
+    multiple=True,
+    help="An earlier sweep of the store, as `status` lists them.  [default: the last one run]",
+)
 
 
 @click.command()
 @click.argument("out")
-def status(out: str) -> None:
+@sweep_option
+def status(out: str, sweeps: tuple[str, ...]) -> None:
     """Count the trials done, failed and pending, with the causes of failure.
 
     The exit status is 0 when every trial is done, and otherwise 1.
     """
     from dgsweep.analysis.collection import Contents
     from dgsweep.analysis.status import sweep_status
+    from dgsweep.store.history import other_sweeps
 
-    found = list(map(sweep_status, Contents.open(out).studies))
-    click.echo("\n".join(each.describe() for each in found))
+    studies = Contents.open(out, sweeps).studies
+    found = list(map(sweep_status, studies))
+    others = other_sweeps(studies[0].store, {study.manifest.id for study in studies})
+    click.echo(printable("\n".join([*(each.describe() for each in found), *others])))
     click.get_current_context().exit(0 if all(each.complete for each in found) else 1)
 
 
 @click.command()
 @click.argument("out")
 @click.option("--format", "form", type=click.Choice(["csv", "json"], False), default="csv")
-def results(out: str, form: str) -> None:
+@sweep_option
+def results(out: str, form: str, sweeps: tuple[str, ...]) -> None:
     """Print one row per trial."""
+    from dgsweep.analysis.collection import Contents
+    from dgsweep.analysis.results import results_table
     from dgsweep.reports.spreadsheet import csv_text
 
-    table = api.results(out)
+    table = results_table(*Contents.open(out, sweeps).studies)
     rows = table.to_pylist()
     if form == "json":
         click.echo("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
     else:
-        click.echo(csv_text([table.column_names, *(row.values() for row in rows)]), nl=False)
+        lines = [table.column_names, *(row.values() for row in rows)]
+        click.echo(printable(csv_text(lines)), nl=False)
 
 
 @click.command()
@@ -52,7 +68,8 @@ def results(out: str, form: str) -> None:
     type=click.Path(file_okay=False, path_type=Path),
     help="Write the report, and the winning settings as sweep files, into this folder.",
 )
-def report(out: str, form: str | None, to: Path | None) -> None:
+@sweep_option
+def report(out: str, form: str | None, to: Path | None, sweeps: tuple[str, ...]) -> None:
     """Say which method to use, with the tables, statistics and figures behind it."""
     if to and form == "terminal":
         raise click.UsageError("--to writes files; choose another --format, or none for all")
@@ -61,10 +78,10 @@ def report(out: str, form: str | None, to: Path | None) -> None:
     from dgsweep.reports.documents import FILE_NAMES, Documents
     from dgsweep.reports.terminal import print_answer, print_tables
 
-    found = Contents.open(out).report()
+    found = Contents.open(out, sweeps).report()
     if to:
         for path in Documents(found).write(to, [form] if form else list(FILE_NAMES)):
-            click.echo(path)
+            click.echo(printable(str(path)))
     elif form and form != "terminal":
         click.echo(Documents(found).text(form).encode(), nl=False)
     else:

@@ -2,14 +2,15 @@
 
 import sys
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from dgsweep.cli.base import console
+from dgsweep.cli.reading import sweep_option
 from dgsweep.errors import InputError
+from dgsweep.wording import counted, printable
 
 
 @click.command()
@@ -20,13 +21,14 @@ from dgsweep.errors import InputError
 @click.option("--for", "target", metavar="DOMAIN", help="The domain that the method may adapt to.")
 @click.option("--part", help="The sweep to take it from, in a store of several.")
 @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="As for `run`.")
-def export(out: str, to: Path, part: str | None, **choices: Any) -> None:
+@sweep_option
+def export(out: str, to: Path, part: str | None, sweeps: tuple[str, ...], **choices: Any) -> None:
     """Train the best method on all domains, and save it with a model card."""
     from dgsweep.analysis.collection import Contents
     from dgsweep.serving.export import export_model
 
-    export_model(Contents.open(out).part(part), to, console(stderr=True), **choices)
-    click.echo(to)
+    export_model(Contents.open(out, sweeps).part(part), to, console(stderr=True), **choices)
+    click.echo(printable(str(to)))
 
 
 @click.command()
@@ -56,16 +58,17 @@ def predict(
     """Add a predicted class and its probabilities to each row of FILE."""
     if not file.is_file():
         raise InputError(f"{file} is read more than once, so it must be a file and not a pipe")
-    if to and to.exists() and (to.samefile(file) or not _is_replaceable(to)):
-        raise InputError(f"--to would overwrite {to}; remove it, or name another file")
+    from dgsweep.outputs import check_replaceable, writing_output
 
+    if to and to.exists() and to.samefile(file):
+        raise InputError(f"this would overwrite {to}, which is the file to label; name another")
+    check_replaceable([to] if to else [])
     from dgsweep.datasets.own.sheets import Form
     from dgsweep.execution.machines import allotted_cpus
-    from dgsweep.files import writing_whole
     from dgsweep.serving.classifier import Classifier
+    from dgsweep.serving.guards import guarded
     from dgsweep.serving.labelling import labelled
-    from dgsweep.serving.writers import WRITERS
-    from dgsweep.wording import counted
+    from dgsweep.serving.writers import DELIMITERS, WRITERS
     from dgsweep_trainers.runtime import tune_process
 
     if to and to.suffix.lower() not in WRITERS:
@@ -74,17 +77,12 @@ def predict(
     found = labelled(Classifier(folder, trust_code), file, Form(**form), columns)
     click.echo(f"The text is in {', '.join(map(repr, found.text_columns))}.", err=True)
     suffix = to.suffix.lower() if to else ".jsonl" if found.sheet.is_json else ".csv"
-    with writing_whole(to) if to else nullcontext(sys.stdout.buffer) as output:
-        WRITERS[suffix](replace(found, verbatim=verbatim), output)
-    for remark in found.sheet.all_remarks():
-        click.echo(f"{file}: {remark}.", err=True)
+    if suffix in DELIMITERS and not verbatim:
+        found = guarded(found)
+    with writing_output(to) if to else nullcontext(sys.stdout.buffer) as output:
+        WRITERS[suffix](found, output)
+    notes = [f"{file}: {remark}." for remark in found.sheet.all_remarks()]
     for reason, lines in found.sheet.skipped.items():
-        click.echo(f"Left out: {counted(len(lines), 'row')}, {reason}.", err=True)
-
-
-def _is_replaceable(path: Path) -> bool:
-    """Whether it is empty or holds earlier predictions, whose columns are named at one end."""
-    with path.open("rb") as file:
-        start = file.read(2**20)
-        file.seek(max(0, path.stat().st_size - 2**20))
-        return not start or b"probability_" in start + file.read()
+        notes.append(f"Left out: {counted(len(lines), 'row')}, {reason}.")
+    for note in [*notes, *found.notes]:
+        click.echo(printable(note), err=True)

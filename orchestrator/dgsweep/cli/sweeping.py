@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from dgsweep.cli.base import console
+from dgsweep.wording import printable
 
 _out_option = click.option("--out", metavar="DIR", help="The store.  [default: runs/SWEEP]")
 
@@ -36,7 +37,7 @@ def run(
     programme, store = open_sweep(source, overrides, out)
     contents = run_and_publish(programme, store, console(stderr=True), address, in_process)
     statuses, report = list(map(sweep_status, contents.studies)), contents.report()
-    click.echo("\n".join(status.describe() for status in statuses))
+    click.echo(printable("\n".join(status.describe() for status in statuses)))
     print_answer(report, console())
     print_tables((table for _, part in report.parts for table in part.summary), console())
     click.get_current_context().exit(0 if all(status.complete for status in statuses) else 1)
@@ -52,7 +53,7 @@ def plan(source: str, overrides: tuple[str, ...], out: str | None, as_json: bool
     from dgsweep.sweeps.outlook import outlook
 
     found = outlook(*open_sweep(source, overrides, out))
-    click.echo(json.dumps(found.to_json(), indent=2) if as_json else found.describe())
+    click.echo(json.dumps(found.to_json(), indent=2) if as_json else printable(found.describe()))
 
 
 @click.command()
@@ -73,4 +74,4 @@ def data(source: str, overrides: tuple[str, ...], left_out: bool) -> None:
     rows = (
         (file, n, why) for why, files in reasons for file, lines in files.items() for n in lines
     )
-    click.echo(csv_text([("file", "line", "reason"), *sorted(rows)]), nl=False)
+    click.echo(printable(csv_text([("file", "line", "reason"), *sorted(rows)])), nl=False)

@@ -1,5 +1,6 @@
 """Blitzer's own releases: a folder, or an archive of one, with .review files for each domain."""
 
+import gzip
 import html
 import itertools
 import lzma
@@ -13,7 +14,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from dgsweep.datasets.cache import cached_table, file_stamp
+from dgsweep.datasets.cache import cached_table, file_digests
 from dgsweep.datasets.corpus import Review
 from dgsweep.errors import InputError
 from dgsweep.hashing import digest
@@ -37,10 +38,11 @@ def read_release(path: Path) -> list[Review]:
     if not path.exists():
         raise InputError(f"there is no folder or archive {path}")
     files = _review_files(path) if path.is_dir() else [path]
-    name = digest("blitzer", 1, [file_stamp(file) for file in files])
-    table = cached_table(
-        name, lambda: pa.Table.from_pylist([r._asdict() for r in _read(path, files)])
-    )
+
+    def read() -> pa.Table:
+        return pa.Table.from_pylist([review._asdict() for review in _read(path, files)])
+
+    table = cached_table(digest("blitzer", 1, list(map(str, files))), read, file_digests(files))
     return [Review(**row) for row in table.to_pylist()]
 
 
@@ -59,7 +61,7 @@ def _read(path: Path, files: list[Path]) -> list[Review]:
                     f"{path} has two folders for the domain {domain}; give one release"
                 )
             found[domain][kind] = _reviews(file, name, domain, kind)
-    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
         raise InputError(
             f"{path} is neither a folder of .review files nor a whole tar archive of one"
         ) from error
@@ -92,6 +94,9 @@ def _in_archive(path: Path) -> Iterator[tuple[PurePosixPath, IO[bytes]]]:
             name = PurePosixPath(member.name)
             if member.isfile() and _kind(name.name) and (file := archive.extractfile(member)):
                 yield name, file
+        # tarfile takes damage for the archive's end, and a compressed one's checksum comes last.
+        while archive.fileobj.read(2**20):
+            pass
 
 
 def _kind(file_name: str) -> str | None:

@@ -1,6 +1,6 @@
 """Everything that a sweep's trainers read, made no sooner than it is needed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -40,12 +40,22 @@ class Reading:
 class Inputs:
     """With `offline`, whatever would need a download is left unread and gets a stand-in name."""
 
-    def __init__(self, suite: Suite, shares: Shares, vectors: str, offline: bool = False) -> None:
+    def __init__(
+        self,
+        suite: Suite,
+        shares: Shares,
+        vectors: str,
+        offline: bool = False,
+        commits: Mapping[tuple[str, str | None], str] | None = None,
+    ) -> None:
         self.suite, self.vectors = suite, Vectors(vectors)
         self._shares = shares
         self.readable = not (offline and any(file.needs_network for file in suite.downloads()))
         self._offline = offline
-        self._model = cache(Model)
+        pins = commits or {}
+        self._model = cache(
+            lambda name, revision, trust: Model(name, pins.get((name, revision), revision), trust)
+        )
         self._tables: dict[str, pa.Table] = {}
         self._tokenizers: dict[str, Model] = {}
         self._makers: dict[str, Callable[[], pa.Table]] = {

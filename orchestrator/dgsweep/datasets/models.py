@@ -1,5 +1,7 @@
 """Hugging Face encoders: found, pinned to a revision and checked before anything trains."""
 
+import errno
+import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,19 +10,24 @@ from typing import Any
 
 import pyarrow as pa
 
-from dgsweep.datasets.cache import cached_table, file_stamp
+from dgsweep.datasets.cache import cached_table, file_digests
 from dgsweep.datasets.dataset import Dataset
 from dgsweep.datasets.downloads import Download
 from dgsweep.datasets.tokenizers import share_kept, tokenise
 from dgsweep.errors import InputError
 from dgsweep.hashing import digest, file_sha256
 from dgsweep_trainers.architectures.settings import Encoder
+from dgsweep_trainers.model_files import (
+    SMALL_FILES,
+    WEIGHTS,
+    folder_at_hand,
+    model_folder,
+    weight_files,
+)
 
 # Small enough for a laptop.
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
-_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.codes", "*.py", "*.jinja")
 _TEXTS_SAMPLED = 100
 _CHARACTERS_SAMPLED = 1000
 
@@ -45,33 +52,61 @@ class Model:
 
     @cached_property
     def needs_network(self) -> bool:
-        return self._at_hand() is None
+        try:
+            return folder_at_hand(self.name, self._asked.revision) is None
+        except ValueError as error:
+            raise InputError(f"the model {self.name} is neither a folder nor a hub name") from error
 
     def download(self) -> Download:
         return Download(self.name, f"https://huggingface.co/{self.name}", bytes=0)
 
     @cached_property
     def folder(self) -> Path:
-        folder = self._at_hand() or self._fetch()
+        try:
+            folder = model_folder(self.name, self._asked.revision)
+        # The hub's errors share no base class: some are its HTTP library's own.
+        except Exception as error:
+            if not self.needs_network or getattr(error, "errno", None) == errno.ENOSPC:
+                raise
+            raise InputError(
+                f"cannot get the model {self.name!r} ({type(error).__name__}). Check the network,"
+                " and its name and revision on huggingface.co, or give a folder that holds it."
+            ) from error
         if not (folder / "config.json").is_file():
             raise InputError(f"{self.name} is not a Hugging Face model: it has no config.json")
-        if not _weight_files(folder):
-            raise InputError(f"{self.name} has no weights: expected {' or '.join(_WEIGHTS)}")
+        if not weight_files(folder):
+            raise InputError(f"{self.name} has no weights: expected {' or '.join(WEIGHTS)}")
         return folder
 
     @cached_property
     def identity(self) -> str:
         """The commit of a hub model, or a hash of a folder's files."""
-        if not self._is_local:
-            return f"{self.name}@{self.folder.name}"
-        small = (path for pattern in _SMALL_FILES for path in self.folder.glob(pattern))
-        files = sorted([*small, *_weight_files(self.folder)])
+        small = (path for pattern in SMALL_FILES for path in self.folder.glob(pattern))
+        files = sorted([*small, *weight_files(self.folder)])
 
         def hashes() -> pa.Table:
-            return pa.table({"file": [f"{path.name} {file_sha256(path)}" for path in files]})
+            found = {path: file_sha256(path) for path in files}
+            if not self._is_local:
+                self._check_download(found)
+            return pa.table({"file": [f"{path.name} {sha256}" for path, sha256 in found.items()]})
 
-        stamps = digest("model files", [file_stamp(path) for path in files])
-        return digest(cached_table(stamps, hashes)["file"].to_pylist())
+        name = digest("model files", list(map(str, files)))
+        listing = cached_table(name, hashes, file_digests(files))["file"].to_pylist()
+        return digest(listing) if self._is_local else f"{self.name}@{self.folder.name}"
+
+    def _check_download(self, sha256s: dict[Path, str]) -> None:
+        """The hub's cache links each file to one named by its SHA-256, or by its hash in Git."""
+        for path, sha256 in sha256s.items():
+            expected = path.resolve().name
+            if not path.is_symlink() or expected == sha256:
+                continue
+            if len(expected) == len(sha256) or (
+                len(expected) == 40 and expected != _git_hash(path)
+            ):
+                raise InputError(
+                    f"{path.name} of {self.name} has changed since it was downloaded. Delete"
+                    f" {self.folder.parents[1]}, and the model is downloaded again."
+                )
 
     def pinned(self, settings: Encoder) -> Encoder:
         """The settings with nothing left for a worker to decide."""
@@ -86,7 +121,7 @@ class Model:
 
     @property
     def bytes(self) -> int:
-        return sum(path.stat().st_size for path in _weight_files(self.folder))
+        return sum(path.stat().st_size for path in weight_files(self.folder))
 
     def check_it_writes(self) -> None:
         """An encoder would load as a language model, with a random head."""
@@ -133,43 +168,6 @@ class Model:
     @cached_property
     def tokenizer(self) -> Any:
         return self._load("AutoTokenizer")
-
-    def _at_hand(self) -> Path | None:
-        if self._is_local:
-            return Path(self.name)
-        from huggingface_hub import try_to_load_from_cache
-
-        try:
-            config = try_to_load_from_cache(self.name, "config.json", revision=self._asked.revision)
-        except ValueError as error:
-            raise InputError(f"the model {self.name} is neither a folder nor a hub name") from error
-        if not isinstance(config, str):
-            return None
-        folder = Path(config).parent
-        has_tokenizer = any(folder.glob("*vocab*")) or any(folder.glob("tokenizer.json"))
-        return (
-            folder
-            if _weight_files(folder) and (has_tokenizer or any(folder.glob("*.model")))
-            else None
-        )
-
-    def _fetch(self) -> Path:
-        from huggingface_hub import snapshot_download
-
-        try:
-            for weights in _WEIGHTS:
-                wanted = {"allow_patterns": [*_SMALL_FILES, weights], "ignore_patterns": "*/*"}
-                options: dict[str, Any] = {"revision": self._asked.revision, **wanted}
-                folder = Path(snapshot_download(self.name, **options))
-                if _weight_files(folder):
-                    break
-        # The hub's errors share no base class: some are its HTTP library's own.
-        except Exception as error:
-            raise InputError(
-                f"cannot get the model {self.name!r} ({type(error).__name__}). Check the network,"
-                " and its name and revision on huggingface.co, or give a folder that holds it."
-            ) from error
-        return folder
 
     def _load(self, kind: str) -> Any:
         import transformers
@@ -221,5 +219,6 @@ class Model:
         )
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    return next((found for pattern in _WEIGHTS if (found := list(folder.glob(pattern)))), [])
+def _git_hash(path: Path) -> str:
+    content = path.read_bytes()
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()

@@ -8,11 +8,12 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
+
+from dgsweep.datasets.limits import MAX_BYTES, MAX_LINE_LENGTH
 
 # What reading a cut-off or mislabelled file raises.
 DAMAGE = (EOFError, OSError, ValueError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
@@ -72,8 +73,28 @@ def encoding_of(file: IO[bytes]) -> str:
     return found
 
 
-@contextmanager
-def opened_text(path: Path, encoding: str) -> Iterator[Iterator[str]]:
-    """Its lines with their ends, which are CR and LF alone: not the other Unicode separators."""
-    with io.TextIOWrapper(opened(path), encoding, newline="") as text:
-        yield itertools.chain([text.readline().removeprefix("\ufeff")], text)
+def unpacked_size(path: Path) -> int:
+    """In bytes. A file that unpacks to more than the limit is refused without being kept."""
+    if not is_compressed(path):
+        return path.stat().st_size
+    size = 0
+    with opened(path) as file:
+        while block := file.read(2**20):
+            if (size := size + len(block)) > MAX_BYTES:
+                raise ValueError(f"it unpacks to over {MAX_BYTES / 1e9:g} GB, the limit")
+    return size
+
+
+def opened_text(path: Path, encoding: str) -> IO[str]:
+    return io.TextIOWrapper(opened(path), encoding, newline="")
+
+
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
+    """With their ends, which are CR and LF alone: not the other Unicode separators."""
+    with opened_text(path, encoding) as text:
+        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 1), ""), 1):
+            if len(line) > MAX_LINE_LENGTH:
+                raise ValueError(
+                    f"line {number} has over {MAX_LINE_LENGTH:,} characters, the limit"
+                )
+            yield line.removeprefix("\ufeff") if number == 1 else line

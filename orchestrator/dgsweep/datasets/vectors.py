@@ -5,13 +5,14 @@ import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
-from dgsweep.datasets.cache import cached_table, file_stamp
+from dgsweep.datasets.cache import cached_table, file_digests
 from dgsweep.datasets.downloads import Download
 from dgsweep.datasets.opening import DAMAGE, opened
 from dgsweep.errors import InputError, SettingError, unknown
@@ -57,9 +58,17 @@ class Vectors:
         """Columns: word and vector. Words without a vector have zeros."""
         if self.source != GLOVE and self.size:
             return _as_table(words, _random_vectors(words.to_pylist(), self.size))
-        path = self._file()
-        name = digest("vectors", file_stamp(path), words.to_pylist())
-        return cached_table(name, lambda: _as_table(words, read_vectors(path, words.to_pylist())))
+        [path], listed = self.digests, words.to_pylist()
+        return cached_table(
+            digest("vectors", listed),
+            lambda: _as_table(words, read_vectors(path, listed)),
+            self.digests,
+        )
+
+    @cached_property
+    def digests(self) -> dict[Path, str]:
+        """Of the one file that the vectors are read from."""
+        return file_digests([self._file()])
 
     def first_words(self, count: int) -> list[str]:
         """The commonest, as files of vectors are ordered. Random vectors know no words."""

@@ -1,5 +1,7 @@
 """Runs a sweep to its end, skipping what the store already has."""
 
+import shlex
+
 from rich.console import Console
 
 from dgsweep.analysis.collection import Contents
@@ -8,6 +10,7 @@ from dgsweep.execution.demand import Capacity, Machine
 from dgsweep.execution.machines import cluster_machines
 from dgsweep.execution.progress import Progress
 from dgsweep.execution.schedule import Schedule
+from dgsweep.store.manifest import Manifest
 from dgsweep.store.store import Store
 from dgsweep.sweeps.description import reading_notes
 from dgsweep.sweeps.parts import Programme
@@ -26,27 +29,40 @@ def run_programme(
     in_process: bool = False,
 ) -> Contents:
     """Returns this sweep's results, even if another has since been run into the same store."""
+    store.check_writable()
     with Progress(console) as progress:
         # All are planned first, so that a fault in the last part does not wait for the first.
         runs = [
             _Run(sweep, store.part(sweep.document.name) if programme.has_parts else store, progress)
             for sweep in programme.sweeps
         ]
+        _keep_earlier_sweeps(store, [run.manifest for run in runs], progress)
         if programme.has_parts:
             for run in runs:
                 run.write_plan()
             store.write_parts(programme.name, [sweep.document.name for sweep in programme.sweeps])
-        for run in runs:
-            if programme.has_parts:
-                progress.note(f"Part {run.name}.")
-            if run.is_complete:
-                # No stack is left, but the plan may be new to the store, and weights may be spare.
-                run.schedule("cpu")
-            elif in_process:
-                run.in_this_process()
-            else:
-                run.on_ray(address)
+        try:
+            for run in runs:
+                if programme.has_parts:
+                    progress.note(f"Part {run.name}.")
+                run.to_the_end(address, in_process)
+        finally:
+            store.remove_abandoned()
     return Contents(programme.name, [run.study() for run in runs])
+
+
+def _keep_earlier_sweeps(store: Store, plans: list[Manifest], progress: Progress) -> None:
+    def content(plan: Manifest) -> tuple[object, ...]:
+        return plan.name, plan.select, plan.metric, plan.trials
+
+    for earlier in store.shown_plans():
+        if not any(earlier.id == plan.id or content(earlier) == content(plan) for plan in plans):
+            store.keep_plan(earlier)
+            command = shlex.join(["dgsweep", "report", store.location, "--sweep", earlier.id])
+            progress.note(
+                f"The store's last sweep was another: {earlier.name}, on {earlier.description}."
+                f" It is kept, and this shows it: {command}"
+            )
 
 
 class _Run:
@@ -70,6 +86,19 @@ class _Run:
         if count := sum(requests.values()):
             urls = " and ".join({str(method.url): None for method in requests})
             progress.note(f"{counted(count, 'request')}, with the texts, will go to {urls}.")
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._plan.manifest
+
+    def to_the_end(self, address: str | None, in_process: bool) -> None:
+        if self.is_complete:
+            # No stack is left, but the plan may be new to the store, and weights may be spare.
+            self.schedule("cpu")
+        elif in_process:
+            self.in_this_process()
+        else:
+            self.on_ray(address)
 
     def write_plan(self, store: Store | None = None) -> None:
         (store or self._store).write_manifest(self._plan.manifest, self._inputs.dataset.rows)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ import yaml
 
 from dgsweep.analysis.report import Outline
 from dgsweep.analysis.winners import winning_sweeps
-from dgsweep.files import write_whole
+from dgsweep.outputs import check_replaceable, remove_output, write_output
 from dgsweep.reports.markdown import markdown
 from dgsweep.reports.spreadsheet import tables_csv
 
@@ -24,7 +24,31 @@ FILE_NAMES = {
     "latex": "report.tex",
     "csv": "report.csv",
 }
-_WINNER_MARK = "# The settings that won this cell"
+_FIGURES, _WINNERS = "figures", "winners"
+
+
+def check_report_folder(folder: Path) -> None:
+    """Refuses a folder in which a report that is yet to be made could replace a user's file."""
+    check_replaceable(folder / name for name in FILE_NAMES.values())
+    check_replaceable([*folder.glob(f"{_FIGURES}/*.pdf"), *folder.glob(f"{_WINNERS}/*.yaml")])
+
+
+def write_report(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
+    """Writes files by their paths in the folder, or none if any would replace a user's.
+
+    Returns the files and subfolders written.
+    """
+    contents = {folder / name: content for name, content in files.items()}
+    check_replaceable(contents)
+    for path, content in contents.items():
+        write_output(path, content)
+    # An earlier report's winner may since have lost, and its figures go with its LaTeX.
+    earlier = list(folder.glob(f"{_WINNERS}/*.yaml"))
+    if FILE_NAMES["latex"] in files:
+        earlier += folder.glob(f"{_FIGURES}/*.pdf")
+    for path in set(earlier) - contents.keys():
+        remove_output(path)
+    return list(dict.fromkeys(folder / Path(name).parts[0] for name in files))
 
 
 class Documents:
@@ -42,17 +66,13 @@ class Documents:
             return latex(self._report, self._charts if beside_figures else ())
         return markdown(self._report) if form == "markdown" else tables_csv(self._report.tables)
 
-    def write(self, folder: Path, forms: Sequence[str]) -> Iterator[Path]:
-        """Yields the paths as they are written. The winners' sweep files go with any format."""
-        for form in forms:
-            write_whole(folder / FILE_NAMES[form], self.text(form, beside_figures=True).encode())
-            yield folder / FILE_NAMES[form]
-        if "latex" in forms and self._charts:
-            for chart in self._charts:
-                write_whole(folder / "figures" / f"{chart.key}.pdf", chart.image("pdf"))
-            yield folder / "figures"
-        if self._write_winners(folder / "winners"):
-            yield folder / "winners"
+    def write(self, folder: Path, forms: Sequence[str]) -> list[Path]:
+        """Returns the paths written. The winners' sweep files go with any format."""
+        check_replaceable(folder / FILE_NAMES[form] for form in forms)
+        files = {FILE_NAMES[form]: self.text(form, beside_figures=True).encode() for form in forms}
+        if "latex" in forms:
+            files |= {f"{_FIGURES}/{chart.key}.pdf": chart.image("pdf") for chart in self._charts}
+        return write_report(folder, files | dict(self._winner_files()))
 
     @cached_property
     def _charts(self) -> "list[Chart]":
@@ -65,11 +85,7 @@ class Documents:
             for name, sweep in winning_sweeps(report.evidence):
                 yield report.evidence.rule, prefix + name, sweep
 
-    def _write_winners(self, folder: Path) -> bool:
-        # An earlier report's winner may since have lost. Files of the user's own are left alone.
-        for old in folder.glob("*.yaml"):
-            if old.read_bytes().startswith(_WINNER_MARK.encode()):
-                old.unlink()
+    def _winner_files(self) -> Iterator[tuple[str, bytes]]:
         taken: Counter[str] = Counter()
         for rule, name, sweep in self._winners():
             stem = re.sub(r"\W+", "-", name.casefold()).strip("-")[:60]
@@ -78,6 +94,5 @@ class Documents:
             text = yaml.safe_dump(
                 sweep, sort_keys=False, default_flow_style=None, allow_unicode=True
             )
-            comment = f"{_WINNER_MARK} (selection: {rule}).\n"
-            write_whole(folder / f"{stem}{suffix}.yaml", (comment + text).encode())
-        return bool(taken)
+            comment = f"# The settings that won this cell (selection: {rule}).\n"
+            yield f"{_WINNERS}/{stem}{suffix}.yaml", (comment + text).encode()

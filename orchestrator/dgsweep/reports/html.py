@@ -7,6 +7,7 @@ import jinja2
 
 from dgsweep.analysis.report import Outline
 from dgsweep.reports.figures.chart import Chart
+from dgsweep.wording import printable
 
 
 def html(report: Outline, charts: Sequence[Chart]) -> str:
@@ -18,4 +19,4 @@ def html(report: Outline, charts: Sequence[Chart]) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["image"] = lambda chart: base64.b64encode(chart.image("svg")).decode()
-    return environment.get_template("page.html").render(report=report, charts=charts)
+    return printable(environment.get_template("page.html").render(report=report, charts=charts))

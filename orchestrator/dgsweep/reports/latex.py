@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dgsweep.analysis.report import Outline
 from dgsweep.analysis.table import Entry, Table
 from dgsweep.reports.figures.chart import Chart
+from dgsweep.wording import printable
 
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -116,4 +117,4 @@ def _figure(chart: Chart) -> str:
 
 
 def _escaped(text: str) -> str:
-    return " ".join(text.split()).translate(_ESCAPES)
+    return printable(" ".join(text.split())).translate(_ESCAPES)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from dgsweep.analysis.report import Outline
 from dgsweep.analysis.table import Entry, Table
+from dgsweep.wording import printable
 
 
 def markdown(report: Outline) -> str:
@@ -32,4 +33,4 @@ def _cell(cell: Entry | str) -> str:
 
 
 def escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", printable(" ".join(text.split())))

@@ -1,27 +1,33 @@
 """CSV that a spreadsheet can open safely."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable
+from types import SimpleNamespace
 
 from dgsweep.analysis.table import Entry, Table
+from dgsweep.wording import printable
+
+_FORMULA_STARTS = tuple("=+-@\t\r")
+_NEGATIVE_NUMBER = re.compile(r"-[\d.,]+(e[-+]?\d+)?")
 
 
 def csv_text(rows: Iterable[Iterable[object]], delimiter: str = ",", verbatim: bool = False) -> str:
-    text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(
-        row if verbatim else map(_inert, row) for row in rows
-    )
-    return text.getvalue()
+    lines: list[str] = []
+    # The writer quotes a carriage return only if its lines end in one.
+    writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter)
+    writer.writerows(row if verbatim else map(_inert, row) for row in rows)
+    return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
+
+
+def is_formula(value: object) -> bool:
+    """Whether a spreadsheet would run this cell."""
+    is_risky = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
+    return is_risky and not _NEGATIVE_NUMBER.fullmatch(str(value))
 
 
 def _inert(value: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running a text as a formula."""
-    is_risky = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
-    return (
-        f"'{value}" if is_risky and not re.fullmatch(r"-[\d.,]+(e[-+]?\d+)?", str(value)) else value
-    )
+    return f"'{value}" if is_formula(value) else value
 
 
 def tables_csv(tables: Iterable[Table]) -> str:
@@ -35,4 +41,4 @@ def tables_csv(tables: Iterable[Table]) -> str:
                 exact = vars(cell) if isinstance(cell, Entry) else getattr(cell, "exact", {})
                 values = map(exact.get, numbers)
                 lines.append([table.key, table.title, name, column, str(cell), *values])
-    return csv_text(lines)
+    return printable(csv_text(lines))

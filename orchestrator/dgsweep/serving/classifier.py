@@ -74,7 +74,9 @@ class Classifier:
                 " from, allow that with --trust-code."
             )
         self.labels, self.text_columns = about.labels, about.text_columns
-        catalog = catalog_with(str(self._folder / name) for name in about.plugins)
+        catalog = catalog_with(
+            [str(self._folder / name) for name in about.plugins], is_shipped=True
+        )
         method = catalog.methods[about.method.pop("name")](**about.method)
         name = about.architecture.pop("name")
         architecture = (method.network or catalog.architectures[name])(**about.architecture)

@@ -4,8 +4,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from dgsweep.outputs import MODEL_MARKER
+
 MODEL_FORMAT = 1
-ABOUT, TENSORS, WORDS, CARD = "dgsweep.json", "dgsweep.safetensors", "words.json", "README.md"
+ABOUT, TENSORS, WORDS, CARD = MODEL_MARKER, "dgsweep.safetensors", "words.json", "README.md"
 PLUGINS = "plugins"
 # The tensors under this name are in the Hugging Face model beside the others.
 ENCODER = "backbone.model."

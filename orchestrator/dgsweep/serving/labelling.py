@@ -1,7 +1,7 @@
 """Labels a file's rows, a batch at a time."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,24 +33,38 @@ class Labelled:
     # The columns after the sheet's own: the class, then the probability of each.
     added: list[str]
     batches: Iterator[Batch]
+    labels: list[str]
+    read_again: Callable[[], Sheet]
     # Whether CSV cells that a spreadsheet would run are written as they are.
-    verbatim: bool = False
+    verbatim: bool = True
+    # What the user must be told of the output.
+    notes: Sequence[str] = ()
 
 
 def labelled(model: Classifier, path: Path, form: Form, asked: Sequence[str]) -> Labelled:
     expected = HEADER_WORDS | {plain(n) for n in asked or model.text_columns if not n.isdecimal()}
-    sheet, *others = read_sheets(path, form, expected)
-    if others:
-        raise InputError(f"{path} has several sheets; name one with --sheet")
+
+    def read() -> Sheet:
+        sheet, *others = read_sheets(path, form, expected)
+        if others:
+            raise InputError(f"{path} has several sheets; name one with --sheet")
+        return sheet
+
+    sheet = read()
     rows = (cells for _, cells in sheet.rows)
     first = list(itertools.islice(rows, _ROWS_AT_ONCE))
     places = _text_places(model, sheet, first, asked)
-    added = ["prediction", *(f"probability_{label}" for label in model.labels)]
-    while set(map(plain, added)) & set(map(plain, sheet.columns)):
-        added = [f"new_{name}" for name in added]
+    names = ["prediction", *(f"probability_{label}" for label in model.labels)]
     later = iter(lambda: list(itertools.islice(rows, _ROWS_AT_ONCE)), [])
     batches = (_label(model, batch, places) for batch in itertools.chain([first], later))
-    return Labelled(sheet, [sheet.columns[at] for at in places], added, batches)
+    texts, added = [sheet.columns[at] for at in places], free_names(names, sheet.columns)
+    return Labelled(sheet, texts, added, batches, model.labels, read)
+
+
+def free_names(names: list[str], taken: list[str]) -> list[str]:
+    while set(map(plain, names)) & set(map(plain, taken)):
+        names = [f"new_{name}" for name in names]
+    return names
 
 
 def _text_places(model: Classifier, sheet: Sheet, rows: Batch, asked: Sequence[str]) -> list[int]:

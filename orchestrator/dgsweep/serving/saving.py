@@ -1,6 +1,8 @@
 """Writes a trained model's files."""
 
+import io
 import json
+import tokenize
 from pathlib import Path
 from typing import Any, cast
 
@@ -49,10 +51,14 @@ def _about(trained: Trained, folder: Path) -> About:
     plugins = dict.fromkeys(
         filter(None, (plugin_of(type(c)) for c in (recipe.architecture, method)))
     )
-    names = [f"{PLUGINS}/{at}-{plugin.file_name}" for at, plugin in enumerate(plugins)]
-    for name, plugin in zip(names, plugins, strict=True):
-        (folder / PLUGINS).mkdir(exist_ok=True)
-        (folder / name).write_text(plugin.source, "utf-8")
+    names = [f"{PLUGINS}/{at}/{plugin.file_name}" for at, plugin in enumerate(plugins)]
+    for main, plugin in zip(names, plugins, strict=True):
+        for name, source in plugin.files.items():
+            path = (folder / main).parent / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # It is read back with the encoding that its first lines declare.
+            encoding, _ = tokenize.detect_encoding(io.BytesIO(source.encode()).readline)
+            path.write_text(source, encoding)
 
     def described(component: Component) -> dict[str, object]:
         # The encoder is the folder itself, wherever that is moved to.

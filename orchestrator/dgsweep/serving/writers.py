@@ -11,12 +11,13 @@ from dgsweep.datasets.own.cells import text_array
 from dgsweep.datasets.own.columns import column_keys
 from dgsweep.reports.spreadsheet import csv_text
 from dgsweep.serving.labelling import Labelled
+from dgsweep.wording import printable
 
 
 def _delimited(found: Labelled, file: IO[bytes], delimiter: str) -> None:
-    file.write(_bytes(csv_text([found.sheet.columns + found.added], delimiter, found.verbatim)))
+    _write(csv_text([found.sheet.columns + found.added], delimiter, found.verbatim), file)
     for batch in found.batches:
-        file.write(_bytes(csv_text(batch, delimiter, found.verbatim)))
+        _write(csv_text(batch, delimiter, found.verbatim), file)
 
 
 def _json_lines(found: Labelled, file: IO[bytes]) -> None:
@@ -24,7 +25,7 @@ def _json_lines(found: Labelled, file: IO[bytes]) -> None:
     for batch in found.batches:
         objects = (dict(zip(names, row, strict=True)) for row in batch)
         lines = (json.dumps(each, ensure_ascii=False, default=str) + "\n" for each in objects)
-        file.write(_bytes("".join(lines)))
+        _write("".join(lines), file)
 
 
 def _parquet(found: Labelled, file: IO[bytes]) -> None:
@@ -47,13 +48,13 @@ def _distinct_names(found: Labelled) -> list[str]:
     return (names if len(set(names)) == len(names) else column_keys(names)) + found.added
 
 
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")
+def _write(text: str, file: IO[bytes]) -> None:
+    file.write((printable(text) if file.isatty() else text).encode(errors="backslashreplace"))
 
 
+DELIMITERS = {".csv": ",", ".tsv": "\t"}
 WRITERS: dict[str, Callable[[Labelled, IO[bytes]], None]] = {
-    ".csv": partial(_delimited, delimiter=","),
-    ".tsv": partial(_delimited, delimiter="\t"),
+    **{suffix: partial(_delimited, delimiter=mark) for suffix, mark in DELIMITERS.items()},
     ".jsonl": _json_lines,
     ".parquet": _parquet,
 }

@@ -14,7 +14,9 @@ class Answers:
 
     def read(self) -> dict[str, Any]:
         names = sorted(name for name in self._shelf.present() if name.startswith(self._start))
-        parts = self._shelf.read_each(names, _parsed).values()
+        files = self._shelf.read_each(names, _parsed).items()
+        # A file is named by its content, so one that is not has been damaged.
+        parts = (part for name, part in files if name == self._start + digest(part))
         return {prompt: answer for part in parts for prompt, answer in part.items()}
 
     def add(self, answers: dict[str, Any]) -> None:

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from dgsweep.hashing import digest
+
 Ordering = tuple[str, ...]
 # The rules whose ordering is known only once the single-source runs have finished.
 RANKED = ("anti-curriculum", "curriculum")
+_APART = ("trials", "id")
 
 
 class Trial(NamedTuple):
@@ -70,19 +73,46 @@ class Manifest:
     # The seeds on which searched settings are compared.
     tuning_seeds: tuple[int, ...]
     trials: list[Trial]
+    # The same for every plan of one sweep, however far it has come. It is stored on its own.
+    id: str = ""
 
     def to_table(self) -> pa.Table:
-        about = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "trials"}
+        about = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _APART}
         columns = zip(*self.trials, strict=True)
         table = pa.table(dict(zip(Trial._fields, map(list, columns), strict=True)))
-        return table.replace_schema_metadata({"dgsweep": json.dumps(about)})
+        return table.replace_schema_metadata({"dgsweep": json.dumps(about), "id": self.id})
 
     @classmethod
     def from_table(cls, table: pa.Table) -> "Manifest":
         about = json.loads(table.schema.metadata[b"dgsweep"])
         columns = [map(_frozen, table[name].to_pylist()) for name in Trial._fields]
         trials = [Trial(*values) for values in zip(*columns, strict=True)]
-        return cls(**{name: _frozen(value) for name, value in about.items()}, trials=trials)
+        # Not every stored plan has an id.
+        id = table.schema.metadata.get(b"id", b"").decode() or sweep_id(about, trials)
+        return cls(**{name: _frozen(value) for name, value in about.items()}, trials=trials, id=id)
+
+
+class KeptSweep(NamedTuple):
+    """What tells one of a store's sweeps from its others."""
+
+    id: str
+    name: str
+    description: str
+    methods: tuple[str, ...]
+    trials: int
+    # In ISO format, or empty if it is not known.
+    last_run: str
+
+    @classmethod
+    def from_table(cls, table: pa.Table) -> "KeptSweep":
+        metadata = table.schema.metadata
+        about, time = json.loads(metadata[b"dgsweep"]), metadata.get(b"time", b"").decode()
+        facts = (about["name"], about["description"], tuple(about["methods"]))
+        return cls(metadata[b"id"].decode(), *facts, len(table), time)
+
+
+def sweep_id(*parts: Any) -> str:
+    return digest(*parts)[:10]
 
 
 def _frozen(value: Any) -> Any:

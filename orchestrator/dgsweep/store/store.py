@@ -4,23 +4,25 @@ import json
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from dgsweep.errors import InputError
+from dgsweep.files import remove_abandoned
 from dgsweep.hashing import digest
+from dgsweep.outputs import STORE_MARKER
 from dgsweep.store.backend import Files
 from dgsweep.store.local import LocalFiles
-from dgsweep.store.manifest import Manifest
+from dgsweep.store.manifest import KeptSweep, Manifest
+from dgsweep.store.parquet import from_parquet, to_parquet
 from dgsweep.store.patience import PatientFiles
 from dgsweep.store.record import Record
 from dgsweep.store.s3 import S3Files, S3Location
 
 FORMAT_VERSION = 1
-_MARKER = "dgsweep-store.json"
 _PLAN = "plan.parquet"
 # Present while the last sweep run was one of parts, whose plans are in plans/.
 _PARTS = "parts.json"
@@ -84,6 +86,8 @@ class Store:
             self.location, self.files = str(self.folder), files or LocalFiles(self.folder)
         self._records = Shelf(self.files, "records", ".parquet")
         self._rows = Shelf(self.files, "rows", ".parquet")
+        # The latest plan of every sweep that has been run here, by its id.
+        self._sweeps = Shelf(self.files, "sweeps", ".parquet")
         self._failures = Shelf(self.files, "failures", ".json")
         self.weights = Shelf(self.files, "weights", ".safetensors")
         self.features = Shelf(self.files, "features", ".safetensors")
@@ -91,7 +95,7 @@ class Store:
         self.answers = Shelf(self.files, "answers", ".json")
         # What has been sent to each W&B destination.
         self.published = Shelf(self.files, "published", ".json")
-        if (marker := self.files.read(_MARKER)) is not None:
+        if (marker := self.files.read(STORE_MARKER)) is not None:
             self._check_version(marker)
 
     def patient(self) -> "Store":
@@ -116,13 +120,55 @@ class Store:
             raise self._damaged_plan() from error
 
     def exists(self) -> bool:
-        return self.files.read(_MARKER) is not None
+        return self.files.read(STORE_MARKER) is not None
+
+    def kept(self, id: str) -> "Store":
+        """The same store, with the plan of one of its `sweeps`."""
+        return Store(self.location, self.files, f"sweeps/{id}.parquet")
+
+    def sweeps(self) -> list[KeptSweep]:
+        """Every sweep that has been run here, the latest first."""
+        found = self._sweeps.read_each(self._sweeps.present(), _kept_sweep).values()
+        return sorted(found, key=lambda sweep: sweep.last_run, reverse=True)
+
+    def shown_plans(self) -> list[Manifest]:
+        """The sound plans among those that reports show."""
+        try:
+            plans = (_plan(self.files.read(part._plan)) for part in self.parts()[1])
+            return [plan for plan in plans if plan]
+        except InputError:
+            return []
+
+    def keep_plan(self, manifest: Manifest) -> None:
+        """Makes sure that a sweep's plan outlasts the next sweep's."""
+        if manifest.id not in self._sweeps.present():
+            self._sweeps.write(manifest.id, to_parquet(manifest.to_table()))
+
+    def check_writable(self) -> None:
+        """Refuses to start a store among files that it would replace."""
+        if self.exists() or self.shown_plans():
+            return
+        for name in (_PLAN, _PARTS):
+            if self.files.read(name) is not None:
+                raise InputError(
+                    f"{self.location} is not a store, and one would replace its {name}; choose"
+                    " another --out"
+                )
+
+    def remove_abandoned(self) -> None:
+        """A worker that is ended while it writes leaves a partial file."""
+        if self.folder and self.folder.is_dir():
+            for folder in (self.folder, *filter(Path.is_dir, self.folder.iterdir())):
+                remove_abandoned(folder)
 
     def write_manifest(self, manifest: Manifest, rows: pa.Table) -> None:
+        table, now = manifest.to_table(), datetime.now(UTC).isoformat()
+        plan = to_parquet(table.replace_schema_metadata(table.schema.metadata | {b"time": now}))
         try:
-            self.files.write(_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
-            self._rows.write(manifest.fingerprint, _parquet(rows))
-            self.files.write(self._plan, _parquet(manifest.to_table()))
+            self.files.write(STORE_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
+            self._rows.write(manifest.fingerprint, to_parquet(rows))
+            self._sweeps.write(manifest.id, plan)
+            self.files.write(self._plan, plan)
             if self._plan == _PLAN:
                 self.files.delete(_PARTS)
         except OSError as error:
@@ -133,11 +179,9 @@ class Store:
         """The plan last run here, and its data's rows: domain, label, split and text_id."""
         if not self.exists():
             raise InputError(f"{self.location} is not a dgsweep store; `dgsweep run` makes one")
-        table = _table(self.files.read(self._plan))
-        if table is not None:
-            manifest = Manifest.from_table(table)
-            if (rows := _table(self._rows.read(manifest.fingerprint))) is not None:
-                return manifest, rows
+        manifest = _plan(self.files.read(self._plan))
+        if manifest and (rows := from_parquet(self._rows.read(manifest.fingerprint))) is not None:
+            return manifest, rows
         raise self._damaged_plan()
 
     def _damaged_plan(self) -> InputError:
@@ -149,7 +193,7 @@ class Store:
         table = record.to_table()
         encodings = dict.fromkeys(table.column_names, "BYTE_STREAM_SPLIT")
         encodings["row"] = "DELTA_BINARY_PACKED"
-        self._records.write(key, _parquet(table, use_dictionary=False, column_encoding=encodings))
+        self._records.write(key, to_parquet(table, use_dictionary=False, column_encoding=encodings))
         self._failures.discard([key])
 
     def read_record(self, key: str) -> Record | None:
@@ -179,7 +223,7 @@ class Store:
             version = json.loads(marker)["format"]
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
-                f"{_MARKER} in {self.location} is damaged; delete it, and `run` writes it again"
+                f"{STORE_MARKER} in {self.location} is damaged; delete it, and run the sweep again"
             ) from error
         if version != FORMAT_VERSION:
             raise InputError(
@@ -188,30 +232,29 @@ class Store:
             )
 
 
-def _parquet(table: pa.Table, **options: Any) -> memoryview:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", write_page_checksum=True, **options)
-    return memoryview(sink.getvalue())
-
-
-def _table(data: bytes | None) -> pa.Table | None:
-    if data is None:
-        return None
+def _parsed(data: bytes | None, parse: Callable[[pa.Table], Read]) -> Read | None:
+    table = from_parquet(data)
     try:
-        file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-        return file.read(use_threads=False)
-    except (OSError, pa.ArrowException):
+        return None if table is None else parse(table)
+    except (ValueError, KeyError, TypeError):
+        # The metadata is damaged, or the file is not dgsweep's.
         return None
 
 
 def _record(data: bytes | None) -> Record | None:
-    table = _table(data)
-    return None if table is None else Record.from_table(table)
+    return _parsed(data, Record.from_table)
 
 
 def _about(data: bytes) -> dict[str, Any] | None:
-    table = _table(data)
-    return None if table is None else json.loads(table.schema.metadata[b"dgsweep"])
+    return _parsed(data, lambda table: json.loads(table.schema.metadata[b"dgsweep"]))
+
+
+def _plan(data: bytes | None) -> Manifest | None:
+    return _parsed(data, Manifest.from_table)
+
+
+def _kept_sweep(data: bytes) -> KeptSweep | None:
+    return _parsed(data, KeptSweep.from_table)
 
 
 def _cause(data: bytes) -> str | None:

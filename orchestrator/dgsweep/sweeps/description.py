@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from dgsweep.analysis.scores import WHOLE, Scorer
-from dgsweep.analysis.table import Entry, Table
+from dgsweep.analysis.table import Entry, Table, header_of
 from dgsweep.datasets.corpus import LeftOut
 from dgsweep.datasets.dataset import Dataset
 from dgsweep.datasets.inputs import BYTES, VECTORS, WORD_TOKENS, Inputs
@@ -115,7 +115,7 @@ def _rows(sweep: Sweep, dataset: Dataset) -> Table:
     if not dataset.corpus.columns and (copies := int((~dataset.kept).sum())):
         notes.append(f"Left out: {copies:,} unlabelled copies of labelled texts.")
     splits = [part.name.lower() for part in Split]
-    header = ["domain", *dataset.labels, *splits, "repeats", "conflicts", "in a source"]
+    header = header_of(["domain"], dataset.labels, [*splits, "repeats", "conflicts", "in a source"])
     title = f"{sweep.suite.name}: {sweep.suite.describe()}"
     return Table(title=title, header=header, rows=rows, notes=notes)
 

@@ -101,10 +101,7 @@ def read_document(source: Source) -> Document:
         document = Document(source.lower(), f"preset {source}", Path())
         text = (_PRESETS / f"{source.lower()}.yaml").read_text("utf-8")
     elif _is_data(source, path):
-        name = (
-            (path.parent if glob.has_magic(path.name) else path).absolute().name.partition(".")[0]
-        )
-        return Document(name or "data", source, Path(), {"data": {"path": source}})
+        return Document(_name_of_data(path), source, Path(), {"data": {"path": source}})
     elif path.is_file():
         document, text = Document(path.stem, source, path.parent), _text_of(path)
     else:
@@ -123,6 +120,15 @@ def _is_data(source: str, path: Path) -> bool:
     is_table = path.suffix.lower() in tables or is_compressed(path)
     is_pattern = glob.has_magic(source) and not path.exists()
     return is_table or is_pattern or path.is_dir() or source.startswith(HUB)
+
+
+def _name_of_data(path: Path) -> str:
+    """Without the suffixes of its format: reviews.2023.csv.gz is reviews.2023."""
+    is_pattern = glob.has_magic(path.name) and not path.exists()
+    path = Path(os.path.normpath((path.parent if is_pattern else path).absolute()))
+    while not path.is_dir() and (is_compressed(path) or path.suffix.lower() in SUFFIXES):
+        path = path.with_suffix("")
+    return path.name.lstrip(".") or "data"
 
 
 def _text_of(path: Path) -> str:

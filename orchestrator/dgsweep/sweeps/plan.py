@@ -15,7 +15,7 @@ from dgsweep.analysis.study import Study
 from dgsweep.datasets.inputs import Inputs
 from dgsweep.datasets.splits import Split
 from dgsweep.errors import SettingError
-from dgsweep.store.manifest import Manifest, Ordering, Trial
+from dgsweep.store.manifest import Manifest, Ordering, Trial, sweep_id
 from dgsweep.store.store import Store
 from dgsweep.sweeps.candidates import Candidate, Pairing
 from dgsweep.sweeps.limits import pairings
@@ -55,9 +55,19 @@ def make_plan(sweep: Sweep, inputs: Inputs, store: Store) -> Plan:
         planner = _Planner(sweep, inputs, store, empty_manifest(sweep, pairs, inputs))
         planner.check_targets()
         trials = [trial for pair in pairs for trial in planner.trials(pair)]
-    manifest = replace(planner.manifest, trials=trials)
     stages, certain = planner.tree.stages, frozenset(planner.certain)
+    manifest = replace(planner.manifest, trials=trials)
+    manifest = replace(manifest, id=_id_of(manifest, certain))
     return Plan(manifest, stages, planner.unshared_stages, certain, _train_rows(inputs))
+
+
+def _id_of(manifest: Manifest, certain: frozenset[str]) -> str:
+    """Made of all that decides what the sweep finds, and of nothing that depends on results."""
+    tuning = (trial for trial in manifest.trials if trial.seed in manifest.tuning_seeds)
+    cells = dict.fromkeys((trial.cell, trial.settings) for trial in tuning)
+    asked = {key: manifest.sweep.get(key) for key in ("seeds", "ensembles")}
+    analysis = (manifest.select, manifest.metric, manifest.tuning_seeds, manifest.methods)
+    return sweep_id(manifest.name, asked, analysis, list(cells), sorted(certain))
 
 
 def _train_rows(inputs: Inputs) -> dict[str, int]:

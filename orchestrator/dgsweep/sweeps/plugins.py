@@ -1,14 +1,14 @@
 """The methods and architectures that a sweep's plug-ins add."""
 
-import tokenize
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 
 from dgsweep.errors import InputError
 from dgsweep_trainers.catalog import ARCHITECTURES, METHODS
-from dgsweep_trainers.plugin_files import Plugin, plugin_of
+from dgsweep_trainers.plugin_files import Plugin
 from dgsweep_trainers.settings import OWN, ArchitectureSettings, Component, MethodSettings
 
 
@@ -18,10 +18,16 @@ class Catalog:
     methods: dict[str, type[MethodSettings]] = field(default_factory=METHODS.copy)
 
 
-def catalog_with(paths: Iterable[str]) -> Catalog:
+def plugin_paths(path: str) -> list[Path]:
+    """A plug-in's file, and the files in its folder that it imports."""
+    return [Path(path).parent / name for name in _read(path, is_shipped=False).files]
+
+
+def catalog_with(paths: Iterable[str], is_shipped: bool = False) -> Catalog:
+    """`is_shipped` says that the plug-ins are an exported model's."""
     catalog = Catalog()
     for path in dict.fromkeys(paths):
-        kinds = [kind for kind in _components(path) if "name" in vars(kind)]
+        kinds = [kind for kind in _components(path, is_shipped) if "name" in vars(kind)]
         if not kinds:
             raise InputError(
                 f"the plug-in {path} defines no method or architecture: it needs a subclass of"
@@ -38,22 +44,35 @@ def catalog_with(paths: Iterable[str]) -> Catalog:
     return catalog
 
 
-def _components(path: str) -> list[type[Component]]:
+def _read(path: str, is_shipped: bool) -> Plugin:
     try:
-        with tokenize.open(path) as file:
-            plugin = Plugin(Path(path).name, file.read())
+        return Plugin.read(Path(path), is_shipped)
     except (OSError, SyntaxError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read the plug-in {path}: {reason}") from error
+
+
+def _run(plugin: Plugin) -> ModuleType:
     try:
-        values = vars(plugin.module()).values()
+        return plugin.module()
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == plugin.file_name]
-        line = lines[-1] if lines else getattr(error, "lineno", 1)
-        raise InputError(f"{path}:{line}: {type(error).__name__}: {error}") from error
+        places: list[tuple[str | None, int | None]] = [(plugin.file_name, 1)]
+        places += [(frame.filename, frame.lineno) for frame in frames]
+        if isinstance(error, SyntaxError):
+            places.append((error.filename, error.lineno))
+        file, line = [place for place in places if place[0] in plugin.files][-1]
+        where = f"{Path(plugin.folder, str(file))}:{line}"
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+
+
+def _components(path: str, is_shipped: bool) -> list[type[Component]]:
+    # Running it may add to the Python path, and so show more of the code that it imports.
+    _run(_read(path, is_shipped))
+    module = _run(_read(path, is_shipped))
+    values = vars(module).values()
     kinds = (value for value in values if isinstance(value, type) and issubclass(value, Component))
-    return list(dict.fromkeys(kind for kind in kinds if plugin_of(kind) == plugin))
+    return list(dict.fromkeys(kind for kind in kinds if kind.__module__ == module.__name__))
 
 
 def _check(kind: type[Component], path: str) -> None:

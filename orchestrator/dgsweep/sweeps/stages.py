@@ -8,7 +8,7 @@ from typing import Literal
 from dgsweep.datasets.inputs import Inputs
 from dgsweep.datasets.models import ModelFacts
 from dgsweep.hashing import digest
-from dgsweep_trainers.catalog import LOOP_VERSION
+from dgsweep_trainers.catalog import LOOP_VERSION, PLUGIN_VERSION
 from dgsweep_trainers.direct.settings import LLM
 from dgsweep_trainers.plugin_files import plugin_of
 from dgsweep_trainers.settings import ArchitectureSettings, Component, MethodSettings, TrainSettings
@@ -132,7 +132,7 @@ class StageTree:
 
 def _content(component: Component) -> list[object]:
     plugin = plugin_of(type(component))
-    code = [component.version, plugin.identity] if plugin else component.version
+    code = [component.version, plugin.identity, PLUGIN_VERSION] if plugin else component.version
     return [component.name, code, component.content()]
 
 

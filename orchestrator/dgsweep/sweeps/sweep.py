@@ -45,6 +45,7 @@ _DEFAULTS: dict[str, Any] = {
     "wandb": None,
     "plugins": None,
     "ensembles": None,
+    "commits": None,
 }
 
 
@@ -77,6 +78,14 @@ class Wandb(Settings):
     text: bool = False
 
 
+class Commit(Settings):
+    """What a hub model's `revision`, or the lack of one, stands for in this sweep."""
+
+    model: str
+    revision: str | None = None
+    commit: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
     document: Document
@@ -97,6 +106,7 @@ class Sweep:
     wandb: Wandb
     plugins: tuple[str, ...]
     ensembles: tuple[str, ...]
+    commits: dict[tuple[str, str | None], str]
     # Of a user's own data, on which its defaults depend.
     traits: Traits | None
 
@@ -106,7 +116,7 @@ class Sweep:
 
     def inputs(self, offline: bool = False) -> Inputs:
         with self.document.locating_errors():
-            return Inputs(self.suite, self.split, self.vectors, offline)
+            return Inputs(self.suite, self.split, self.vectors, offline, self.commits)
 
 
 def load_sweep(source: Source, overrides: Sequence[str] = ()) -> Sweep:
@@ -202,6 +212,7 @@ def _read(document: Document) -> Sweep:
         wandb=section(Wandb, "wandb"),
         plugins=plugins,
         ensembles=_ensembles(values["ensembles"]),
+        commits=_commits(values["commits"]),
         traits=traits,
     )
 
@@ -262,6 +273,12 @@ def _ensembles(value: Any) -> tuple[str, ...]:
         {choose("ensemble", kind, kinds, place) for kind in as_list(value, place)} if value else ()
     )
     return tuple(kind for kind in kinds if kind in asked)
+
+
+def _commits(value: Any) -> dict[tuple[str, str | None], str]:
+    items = enumerate(as_list(value, ("commits",)) if value else ())
+    found = (checked(Commit, as_mapping(item, ("commits", i)), ("commits", i)) for i, item in items)
+    return {(each.model, each.revision): each.commit for each in found}
 
 
 def _seeds(value: Any) -> tuple[int, ...]:

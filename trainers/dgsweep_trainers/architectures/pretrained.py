@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from dgsweep_trainers.architectures.settings import Encoder
+from dgsweep_trainers.model_files import model_folder
 
 
 def is_text_encoder(model: Any) -> bool:
@@ -37,11 +38,8 @@ def load_model(chosen: Encoder) -> Any:
     """The pretrained encoder alone, with the dropout that the settings ask for."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    source: dict[str, Any] = {
-        "revision": chosen.revision,
-        "trust_remote_code": chosen.trust_remote_code,
-    }
-    config = transformers.AutoConfig.from_pretrained(chosen.model, **source)
+    folder, trust = model_folder(chosen.model, chosen.revision), chosen.trust_remote_code
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
     rates = {key: value for key, value in config.to_dict().items() if "dropout" in key}
     if chosen.attention_dropout is not None and not any("attention" in key for key in rates):
         raise ValueError("it has no attention dropout of its own; set `dropout` instead")
@@ -54,13 +52,13 @@ def load_model(chosen: Encoder) -> Any:
     has_encoder = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
     loader = transformers.AutoModelForTextEncoding if has_encoder else transformers.AutoModel
     model, report = loader.from_pretrained(
-        chosen.model,
+        folder,
         config=config,
         dtype=torch.float32,
         output_loading_info=True,
         # By default, transformers fetches compiled kernels from the hub and runs them.
         use_kernels=False,
-        **source,
+        trust_remote_code=trust,
     )
     if missing := [key for key in report["missing_keys"] if "pooler" not in key]:
         raise ValueError(f"{chosen.model} has no weights for {sorted(missing)[0]}")

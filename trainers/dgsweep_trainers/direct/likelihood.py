@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dgsweep_trainers.direct.settings import LLM
 from dgsweep_trainers.examples import Texts, starts_of
+from dgsweep_trainers.model_files import model_folder
 from dgsweep_trainers.runtime import Runtime
 
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 16_384}
@@ -23,16 +24,17 @@ class LabelScorer:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self._runtime = runtime
-        source: dict[str, Any] = {"revision": method.revision, "trust_remote_code": False}
-        config = transformers.AutoConfig.from_pretrained(method.model, **source)
+        folder = model_folder(method.model, method.revision)
+        source: dict[str, Any] = {"trust_remote_code": False}
+        config = transformers.AutoConfig.from_pretrained(folder, **source)
         self._has_encoder = config.is_encoder_decoder
         loader: Any = transformers.AutoModelForCausalLM
         loader = transformers.AutoModelForSeq2SeqLM if self._has_encoder else loader
         model = loader.from_pretrained(
-            method.model, dtype=runtime.compute_dtype, use_kernels=False, **source
+            folder, dtype=runtime.compute_dtype, use_kernels=False, **source
         )
         self._model = model.to(runtime.device).eval()
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(method.model, **source)
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **source)
         self._is_chat = not self._has_encoder and bool(self._tokenizer.chat_template)
         self._longest = getattr(config, "max_position_embeddings", None) or np.inf
         self._spellings = self._spellings_of(labels)

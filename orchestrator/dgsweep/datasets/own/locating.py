@@ -10,14 +10,13 @@ from dgsweep.datasets.limits import MAX_BYTES
 from dgsweep.datasets.opening import is_compressed
 from dgsweep.datasets.own.sheets import SUFFIXES
 from dgsweep.errors import InputError
+from dgsweep.outputs import is_users_file
 
 HUB = "hf://"
 _HUB_PATH = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*)")
 _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e)\.txt|dataset_(infos?|dict)\.json|_\w+", re.IGNORECASE
 )
-# The folders that dgsweep itself writes hold one of these.
-_OWN_FILES = ("dgsweep-store.json", "dgsweep.json", "report.html")
 _SPLITS = "train|training|test|dev|val|valid|validation|unlabell?ed"
 _SPLIT = re.compile(rf"^({_SPLITS})($|[-_. ]+)|[-_. ]+({_SPLITS})$", re.IGNORECASE)
 
@@ -71,10 +70,9 @@ def _is_data(path: Path, any_suffix: bool) -> bool:
 
 
 def _is_users(root: Path, inside: Path) -> bool:
-    """Neither Excel's lock file, nor part of a store, a report or a model."""
-    marks = (root / folder / name for folder in inside.parents[:-1] for name in _OWN_FILES)
+    """Neither Excel's lock file, nor anything that dgsweep wrote."""
     is_file = (root / inside).is_file() and not inside.name.startswith("~$")
-    return is_file and not any(mark.exists() for mark in marks)
+    return is_file and is_users_file(root, inside)
 
 
 def _from_hub(address: str) -> Path:

@@ -1,7 +1,6 @@
 """A file of any format as column names and a stream of rows."""
 
 import io
-import itertools
 import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+import psutil
 import pyarrow as pa
 
 from dgsweep.datasets.opening import (
@@ -16,8 +16,10 @@ from dgsweep.datasets.opening import (
     encoding_of,
     inner_name,
     is_compressed,
+    lines_of,
     opened,
     opened_text,
+    unpacked_size,
 )
 from dgsweep.datasets.own.delimited import delimited_rows
 from dgsweep.datasets.own.headers import Row, is_blank, split_header
@@ -31,6 +33,7 @@ _JSON = (".jsonl", ".ndjson", ".json")
 _PARQUET = (".parquet", ".pq")
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *_JSON, *_PARQUET, *_WORKBOOKS)
 ALL_SHEETS = "all"
+_COPIES_WHEN_READ_WHOLE = 3
 
 
 class Form(Settings):
@@ -75,7 +78,9 @@ class Sheet:
 def read_sheets(path: Path, form: Form, expected: Collection[str]) -> list[Sheet]:
     """`expected` are column names that mark a row as the header."""
     with _reading(path):
-        suffix = inner_name(path).suffix.lower()
+        suffix, size = inner_name(path).suffix.lower(), unpacked_size(path)
+        if is_compressed(path) and suffix in (*_WORKBOOKS, *_PARQUET):
+            _check_room(size)
         if suffix in _WORKBOOKS:
             sheets = _workbook(path, form, expected)
         elif suffix in _PARQUET:
@@ -84,11 +89,11 @@ def read_sheets(path: Path, form: Form, expected: Collection[str]) -> list[Sheet
             with opened(path) as file:
                 encoding = form.encoding or encoding_of(file)
             if suffix in _JSON:
-                sheets = [_json(path, encoding)]
+                sheets = [_json(path, encoding, size)]
             else:
                 delimiter = {"\\t": "\t", "tab": "\t"}.get(form.delimiter or "", form.delimiter)
                 doubts: list[int] = []
-                rows = delimited_rows(_lines(path, encoding), delimiter, doubts, suffix == ".txt")
+                rows = delimited_rows(lines_of(path, encoding), delimiter, doubts, suffix == ".txt")
                 sheets = [_grid(str(path), rows, form, expected)]
                 sheets[0].doubts = doubts
             if not encoding.lower().startswith(("utf", "ascii")):
@@ -107,6 +112,11 @@ def _reading(path: Path) -> Iterator[None]:
             f"{path} is not all in the encoding {getattr(error, 'encoding', 'given')}; name its"
             " `encoding` or, if it mixes two, save it as UTF-8"
         ) from error
+    except MemoryError as error:
+        raise InputError(
+            f"{path} is too large to read in this machine's memory. Take a sample, or save it as"
+            " CSV, JSON Lines or plain Parquet, which are read a part at a time."
+        ) from error
     except (*DAMAGE, LookupError, TypeError, RecursionError, pa.ArrowException) as error:
         raise InputError(f"cannot read {path}: {error}") from error
 
@@ -116,9 +126,10 @@ def _guarded(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
         yield from rows
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
-    with opened_text(path, encoding) as lines:
-        yield from lines
+def _check_room(size: int) -> None:
+    """For a file that is read whole. The system may end the process before Python is refused."""
+    if _COPIES_WHEN_READ_WHOLE * size > psutil.virtual_memory().total:
+        raise MemoryError
 
 
 def _seekable(path: Path) -> IO[bytes]:
@@ -182,15 +193,21 @@ def _parquet(path: Path) -> Sheet:
     return Sheet(str(path), file.schema_arrow.names, enumerate(rows(), start=1), types=types)
 
 
-def _json(path: Path, encoding: str) -> Sheet:
+def _json(path: Path, encoding: str, size: int) -> Sheet:
+    with opened_text(path, encoding) as text:
+        starts = (block.lstrip("\ufeff \t\r\n")[:1] for block in iter(lambda: text.read(4096), ""))
+        is_list = next(filter(None, starts), "") == "["
+    if is_list:
+        _check_room(size)
+
     def objects() -> Iterator[tuple[int, dict[str, Any]]]:
-        lines = ((n, text) for n, text in enumerate(_lines(path, encoding), 1) if text.strip())
-        first = list(itertools.islice(lines, 1))
         values: Iterator[tuple[int, Any]]
-        if first and first[0][1].lstrip().startswith("["):
-            values = enumerate(_parsed(1, "".join(_lines(path, encoding))), start=1)
+        if is_list:
+            with opened_text(path, encoding) as text:
+                values = enumerate(_parsed(1, text.read().removeprefix("\ufeff")), start=1)
         else:
-            values = ((n, _parsed(n, text)) for n, text in itertools.chain(first, lines))
+            lines = enumerate(lines_of(path, encoding), start=1)
+            values = ((number, _parsed(number, line)) for number, line in lines if line.strip())
         for number, value in values:
             if not isinstance(value, dict):
                 raise ValueError(f"entry {number} is not an object of names and values")

@@ -3,7 +3,9 @@
 from functools import cached_property
 from pathlib import Path
 
-from dgsweep.datasets.cache import cached_table, file_stamp
+import pyarrow as pa
+
+from dgsweep.datasets.cache import cached_table, file_digests
 from dgsweep.datasets.corpus import Corpus
 from dgsweep.datasets.dataset import Dataset, build_dataset
 from dgsweep.datasets.own.locating import data_files
@@ -15,7 +17,7 @@ from dgsweep.hashing import digest
 from dgsweep.wording import shown_name
 
 # Raise it when the same files would be read or split differently.
-_READER_VERSION = 2
+_READER_VERSION = 3
 
 
 class OwnData(Suite, Source):
@@ -29,23 +31,26 @@ class OwnData(Suite, Source):
         return tuple(name for name, n in zip(self.corpus.domains, counts, strict=True) if n)
 
     def dataset(self, shares: Shares) -> Dataset:
-        name = digest(self._key, shares.model_dump())
+        name = digest(self._key, list(self._digests.values()), shares.model_dump())
         rows = cached_table(name, lambda: build_dataset(self.corpus, shares).to_table())
         return Dataset.from_table(self.corpus, rows)
 
     @cached_property
     def corpus(self) -> Corpus:
-        return Corpus.from_table(
-            cached_table(self._key, lambda: read_corpus(self, *self._files).to_table())
-        )
+        def read() -> pa.Table:
+            return read_corpus(self, *self._files).to_table()
+
+        return Corpus.from_table(cached_table(self._key, read, self._digests))
 
     @cached_property
     def _files(self) -> tuple[list[Path], list[Path]]:
         return data_files(self.path)
 
     @cached_property
+    def _digests(self) -> dict[Path, str]:
+        return file_digests(self._files[0])
+
+    @cached_property
     def _key(self) -> str:
-        stamps = [[str(file), *file_stamp(file)] for file in self._files[0]]
-        return digest(
-            "own", _READER_VERSION, self.model_dump(), stamps, list(map(str, self._files[1]))
-        )
+        names = [list(map(str, files)) for files in self._files]
+        return digest("own", _READER_VERSION, self.model_dump(), names)

@@ -10,9 +10,13 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import FixedLocator
 
 from dgsweep.analysis.evidence import Arm, Evidence
+from dgsweep.wording import printable
 
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444", "#999999")
@@ -46,6 +50,14 @@ class Chart:
     # Whether it goes before its section's tables.
     leads: bool = False
     quotes_text: bool = False
+
+    def __post_init__(self) -> None:
+        for axis in self.figure.findobj(Axis):
+            # Named ticks are made anew from their formatter whenever they are drawn.
+            if isinstance(axis.get_major_locator(), FixedLocator):
+                axis.set_ticklabels([printable(tick.get_text()) for tick in axis.get_ticklabels()])
+        for text in self.figure.findobj(Text):
+            text.set_text(printable(text.get_text()))
 
     def image(self, form: str) -> bytes:
         data = io.BytesIO()

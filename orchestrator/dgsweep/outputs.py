@@ -1,0 +1,98 @@
+"""The rule for files in users' folders: dgsweep replaces only what it wrote and nobody changed.
+
+Each output has a receipt, which is an empty file in a hidden folder beside it. The receipt's name
+is made from the output's name and content, so several commands can write to one folder at once.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from dgsweep.errors import InputError
+from dgsweep.files import remove_abandoned, writing_whole
+from dgsweep.hashing import digest, file_digest
+
+RECEIPTS = ".dgsweep-receipts"
+STORE_MARKER, MODEL_MARKER = "dgsweep-store.json", "dgsweep.json"
+_IN_A_STORE = frozenset(
+    """answers checkpoints failures features parts.json plan.parquet plans published records rows
+    sweeps wandb weights""".split()  # noqa: SIM905
+) | {STORE_MARKER}
+
+
+def is_output(path: Path) -> bool:
+    """Whether dgsweep wrote this very content under this name."""
+    if path.is_symlink() or not path.is_file() or not _receipts(path):
+        return False
+    return _receipt(path, file_digest(path)).exists()
+
+
+def is_users_file(root: Path, inside: Path) -> bool:
+    """Whether a file below `root` is neither an output, nor part of a store or a model."""
+    folder = root
+    for name in inside.parts:
+        in_store = name in _IN_A_STORE and (folder / STORE_MARKER).exists()
+        if in_store or (folder != root and (folder / MODEL_MARKER).exists()):
+            return False
+        folder /= name
+    return not is_output(root / inside)
+
+
+def check_replaceable(paths: Iterable[Path]) -> None:
+    """Refuses a path that holds anything but an unchanged output or an empty file."""
+    for path in paths:
+        nearest = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+        if not nearest.is_dir():
+            raise InputError(f"cannot write {path}, because {nearest} is not a folder")
+        is_empty = not path.is_symlink() and path.is_file() and not path.stat().st_size
+        if os.path.lexists(path) and not is_empty and not is_output(path):
+            cause = "has changed since dgsweep wrote it"
+            if not _receipts(path):
+                cause = "dgsweep has no record of writing"
+            raise InputError(
+                f"this would overwrite {path}, which {cause}. Move or delete it, or choose another"
+                " place with --to."
+            )
+
+
+@contextmanager
+def writing_output(path: Path) -> Iterator[IO[bytes]]:
+    """Writes a file whole, with its receipt."""
+    check_replaceable([path])
+    remove_abandoned(path.parent)
+    with writing_whole(path) as file:
+        yield file
+        file.flush()
+        # Again, because somebody may have saved the file while this was being written.
+        check_replaceable([path])
+        # The receipt goes first, so that a crash leaves no output without one.
+        receipt = _receipt(path, file_digest(Path(file.name)))
+        receipt.parent.mkdir(exist_ok=True)
+        receipt.touch()
+    for old in _receipts(path) - {receipt}:
+        old.unlink(missing_ok=True)
+
+
+def write_output(path: Path, data: bytes) -> None:
+    with writing_output(path) as file:
+        file.write(data)
+
+
+def remove_output(path: Path) -> None:
+    """Deletes the file if it is an unchanged output, and otherwise leaves it."""
+    if is_output(path):
+        path.unlink()
+        for receipt in _receipts(path):
+            receipt.unlink(missing_ok=True)
+        with suppress(OSError):
+            (path.parent / RECEIPTS).rmdir()
+
+
+def _receipt(path: Path, content: str) -> Path:
+    return path.parent / RECEIPTS / f"{digest(path.name)}-{content}"
+
+
+def _receipts(path: Path) -> set[Path]:
+    return set((path.parent / RECEIPTS).glob(_receipt(path, "*").name))
