@@ -35,12 +35,12 @@ def run_case(name, folder):
     }
     start = cluster._start
 
-    def start_sleepers(address):
+    def start_sleepers(*arguments):
         import ray
 
         init = ray.init
         with mock.patch.object(ray, "init", lambda *a, **options: init(*a, **options | extra)):
-            start(address)
+            start(*arguments)
 
     with mock.patch.object(cluster, "_start", start_sleepers):
         run_programme(sweep, Store(folder), Console(stderr=True), address="local")

@@ -1,7 +1,7 @@
 """dgsweep from a script or a notebook. Each function imports what it needs when it is called."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,8 +27,8 @@ def run(
     from dgsweep.analysis.results import results_table
     from dgsweep.running import open_sweep, run_and_publish
 
-    programme, store = open_sweep(sweep, overrides, out)
-    with _restoring_torch() if in_process else nullcontext():
+    with _as_a_guest(computes=in_process):
+        programme, store = open_sweep(sweep, overrides, out)
         contents = run_and_publish(programme, store, _console(), address, in_process)
     return results_table(*contents.studies)
 
@@ -62,31 +62,28 @@ def export(
 ) -> None:
     """Trains the best method, or the one named, on all domains, and saves it in a new folder."""
     from dgsweep.analysis.collection import Contents
-    from dgsweep.serving.export import export_model
 
-    study = Contents.open(out).part(part)
-    with _restoring_torch():
+    with _as_a_guest():
+        from dgsweep.serving.export import export_model
+
+        study = Contents.open(out).part(part)
         export_model(study, Path(to), _console(), method, architecture, target, overrides)
 
 
 def load(folder: Location, *, trust_code: bool = False) -> "Classifier":
     """An exported model, with `labels`, `predict(texts)` and `probabilities(texts)`."""
-    from dgsweep.serving.classifier import Classifier
+    with _as_a_guest():
+        from dgsweep.serving.classifier import Classifier
 
-    return Classifier(folder, trust_code)
+        return Classifier(folder, trust_code)
 
 
 @contextmanager
-def _restoring_torch() -> Iterator[None]:
-    """Training tunes its process, and this one is the user's."""
-    import torch
+def _as_a_guest(computes: bool = True) -> Iterator[None]:
+    from dgsweep.execution.guest import keeping_settings, keeping_torch
 
-    threads = torch.get_num_threads()
-    try:
+    with keeping_settings(), keeping_torch(computes):
         yield
-    finally:
-        torch.set_num_threads(threads)
-        torch.set_flush_denormal(False)
 
 
 def _console() -> "Console":

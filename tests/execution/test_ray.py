@@ -159,6 +159,15 @@ def test_kills_and_interrupts_change_no_result(tmp_path, unbroken):
         os.killpg(running.process.pid, signal.SIGINT)
         assert "Traceback" not in running.finish(status=130)
         assert not psutil.wait_procs(running.named("ray::RayTrainWorker"), timeout=20)[1]
+    # The one stack that runs takes every byte that Ray has, and its worker must start even so.
+    small = os.environ | {"RAY_OVERRIDE_RESOURCES": '{"memory": 1000000000}'}
+    with Running(tmp_path, env=small) as running:
+        running.wait_for_records(2)
+        running.process.terminate()
+        output = running.finish(status=143)
+        assert output.endswith("Interrupted. The same command carries on from here.\n")
+        assert "SIGTERM" not in output
+        assert not psutil.wait_procs(running.family, timeout=20)[1]
     assert "pending" in dgsweep("status", running.out, status=1).stdout
     with Running(tmp_path, "--set", "resources.slots=1") as running:
         for title in ("ray::RayTrainWorker", SLOT):
@@ -166,6 +175,15 @@ def test_kills_and_interrupts_change_no_result(tmp_path, unbroken):
             running.named(title)[0].kill()
         assert running.finish().count("A worker was lost") == 2
     assert predictions(running.out) == unbroken
+
+
+def test_a_reserved_gpu_that_torch_cannot_use_stops_the_run(tmp_path):
+    listed = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
+    with Running(tmp_path, "--set", "resources.slots=1", env=os.environ | listed) as running:
+        output = running.finish(status=1)
+    assert "cannot use the GPU" in output.splitlines()[-1]
+    assert not running.records()
+    assert not Store(running.out).failures()
 
 
 def test_a_dead_address_is_refused_at_once(tmp_path):

@@ -9,6 +9,7 @@ from dgsweep.datasets.corpus import Review
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.suites import Demo
 from dgsweep.execution import train
+from dgsweep.store.patience import StorageError
 from dgsweep.store.store import Store
 from dgsweep.sweeps import stage_data
 from dgsweep_trainers.catalog import METHODS
@@ -110,6 +111,21 @@ def test_a_stack_too_large_for_memory_is_halved(tmp_path, monkeypatch):
     monkeypatch.setattr(train, "train_stack", with_room_for_two)
     run(tmp_path, methods=["init", "ewc", "imm-mean"])
     assert sizes == [1, 1, 2, 1, 2]
+
+
+def test_a_store_that_fails_under_half_a_stack_stops_the_run(tmp_path, monkeypatch):
+    original, tried = train.train_stack, []
+
+    def alone_and_without_a_store(job, *arguments):
+        if job.members[0].parent is None:
+            return original(job, *arguments)
+        tried.append(len(job.members))
+        raise torch.OutOfMemoryError if len(job.members) > 1 else StorageError("no route")
+
+    monkeypatch.setattr(train, "train_stack", alone_and_without_a_store)
+    arguments = (sweep_file(tmp_path), "--out", tmp_path / "out", "--in-process")
+    assert "stayed out of reach (no route)" in dgsweep("run", *arguments, status=1).stderr
+    assert tried == [2, 1]
 
 
 def test_siblings_share_their_parents_fisher(tmp_path, monkeypatch):
@@ -243,7 +259,7 @@ def test_no_pooled_method_sees_the_target_and_moe_a_sees_only_its_text(tmp_path,
     assert [row["test_rows"] for row in results(tmp_path / "real/out")[-2:]] == [60, 21]
 
 
-def test_running_out_of_memory_names_activation_checkpointing(tmp_path, tiny_model, monkeypatch):
+def test_running_out_of_memory_says_what_to_lower(tmp_path, tiny_model, monkeypatch):
     monkeypatch.setattr(
         "dgsweep_trainers.architectures.packed._linear", lambda *_: torch.empty(2**60)
     )
@@ -251,7 +267,7 @@ def test_running_out_of_memory_names_activation_checkpointing(tmp_path, tiny_mod
     [row] = run(
         tmp_path, status=1, architectures=architectures, methods="erm", train={"max_tokens": 16}
     )
-    assert "out of memory; give the encoder `activation_checkpointing: true`" in row["error"]
+    assert "out of memory; lower train.batch_size or train.max_tokens" in row["error"]
 
 
 def test_a_stack_that_lacks_one_parent_waits_until_it_can_train_whole(tmp_path, monkeypatch):

@@ -1,8 +1,6 @@
 """The device and the precision that a stack trains with."""
 
-import ctypes
-import gc
-import platform
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgsweep_trainers.process import is_borrowed, keep_freed_memory
 from dgsweep_trainers.team import ALONE, Team
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @dataclass(frozen=True)
@@ -23,6 +20,8 @@ class Runtime:
     dtype: torch.dtype = torch.float32
     compute_dtype: torch.dtype = torch.float32
     team: Team = ALONE
+    # The memory for a step's activations. It changes how long a step takes, and no number.
+    activation_bytes: float = math.inf
 
     @classmethod
     def choose(cls, device: torch.device, precision: str, team: Team = ALONE) -> "Runtime":
@@ -79,23 +78,10 @@ def default_device() -> torch.device:
 def tune_process(threads: int) -> None:
     """Prepares a process that will do nothing but train."""
     torch.set_num_threads(threads)
-    # Adam's moments for rare words decay into denormals, which are slow on most CPUs.
-    torch.set_flush_denormal(True)
-    if libc := _glibc():
-        # Otherwise glibc returns each large temporary to the kernel, and faults it in again.
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-
-
-def release_memory() -> None:
-    """After a large model: the gaps in a heap that is never trimmed grow with every stage."""
-    gc.collect()
-    if libc := _glibc():
-        libc.malloc_trim(0)
-
-
-def _glibc() -> ctypes.CDLL | None:
-    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+    # Adam's moments for rare words decay into denormals, which are slow on most CPUs. Threads that
+    # start meanwhile would flush them for good.
+    torch.set_flush_denormal(threads == 1 or not is_borrowed())
+    keep_freed_memory()
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -1,30 +1,51 @@
 """Exit statuses and consoles."""
 
+import contextlib
 import errno
+import signal
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from dgsweep.errors import DgsweepError
+from dgsweep.execution.interrupts import interrupting
+from dgsweep.execution.threads import limit_thread_pools
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-_INTERRUPTED = 130
+_SIGNALS = "dgsweep.signals"
 
 
 class Commands(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        # To interrupt a launch takes its cluster down, which a closed terminal must not do.
+        numbers = [signal.SIGTERM] if name == "launch" else [signal.SIGTERM, signal.SIGHUP]
+        ctx.with_resource(interrupting(numbers, ctx.meta.setdefault(_SIGNALS, [])))
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
+        limit_thread_pools()
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            # After SIGHUP there may be no terminal to write to.
+            with contextlib.suppress(OSError):
+                click.echo("\nInterrupted. The same command carries on from here.", err=True)
+            [number, *_] = ctx.meta.get(_SIGNALS) or [signal.SIGINT]
+            ctx.exit(128 + number)
         except (DgsweepError, OSError) as error:
             if isinstance(error, OSError) and error.errno == errno.EPIPE:
                 raise
-            click.echo(f"Error: {error}", err=True)
+            click.echo(f"Error: {_message(error)}", err=True)
             ctx.exit(getattr(error, "exit_status", 1))
-        except KeyboardInterrupt:
-            click.echo("\nInterrupted. The same command carries on from here.", err=True)
-            ctx.exit(_INTERRUPTED)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename2 or error.filename}: {error.strerror}"
+    return str(error)
 
 
 def console(stderr: bool = False) -> "Console":

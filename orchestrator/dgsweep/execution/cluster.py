@@ -4,6 +4,7 @@ Ray reads some of its settings when first imported, so nothing here imports it a
 """
 
 import contextlib
+import faulthandler
 import logging
 import os
 import secrets
@@ -12,14 +13,18 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
 from dgsweep.errors import InputError
-from dgsweep.execution.machines import allotted_cpus
+from dgsweep.execution.interrupts import uninterrupted
+from dgsweep.execution.machines import allotted_cpus, available_memory
 
 _DRIVER_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    # It would answer SIGTERM with a native stack dump.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
     # The new output prints a banner even when asked for silence.
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -30,15 +35,20 @@ _DRIVER_ENVIRONMENT = {
     # The store is what a sweep resumes from, so Tune's snapshots would only cost time.
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
 }
+# A private Ray's own processes, Tune in the driver, and the W&B publisher.
+_OVERHEAD_BYTES = 2**30
+_LEAST_MEMORY = 2**28
 
 
 @contextlib.contextmanager
-def connected(address: str | None, say: Callable[[str], None]) -> Iterator[bool]:
-    """Gives whether an existing cluster was joined."""
+def connected(
+    address: str | None, say: Callable[[str], None], table_bytes: int = 0
+) -> Iterator[bool]:
+    """Gives whether an existing cluster was joined. A private one has room for the tables."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         # A script's own Ray, which is not ours to shut down.
         say("Using the Ray that this process has started or joined.")
-        with mock.patch.dict(os.environ, _DRIVER_ENVIRONMENT):
+        with mock.patch.dict(os.environ, _DRIVER_ENVIRONMENT), _quiet():
             yield True
         return
     address = _cluster_to_join(address or os.environ.get("RAY_ADDRESS"))
@@ -52,22 +62,51 @@ def connected(address: str | None, say: Callable[[str], None]) -> Iterator[bool]
         import ray
         import ray._private.worker
 
-        try:
-            # Workers put the driver's folder first on their path, where it could shadow a package.
-            with contextlib.chdir(empty):
-                _start(address)
-            # Ray prints pages about each lost node or worker, whatever log_to_driver says.
-            with mock.patch.object(ray._private.worker, "print_to_stdstream"):
-                yield address is not None
-        finally:
-            ray.shutdown()
+        # A private Ray that is cut off while it starts or stops leaves processes behind.
+        whole = contextlib.nullcontext if address else uninterrupted
+        with _quiet():
+            try:
+                # Workers put the driver's folder first on their path, where it could shadow a
+                # package.
+                with contextlib.chdir(empty), whole():
+                    _start(address, table_bytes)
+                # Ray prints pages about each lost node or worker, whatever log_to_driver says.
+                with mock.patch.object(ray._private.worker, "print_to_stdstream"):
+                    yield address is not None
+            finally:
+                with whole():
+                    ray.shutdown()
 
 
-def _start(address: str | None) -> None:
-    import ray
-    from ray._private import ray_constants
-    from ray._private.node import Node
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Silences Ray's loggers for now, after importing Tune and Train has set their levels."""
+    import ray.train
+    import ray.tune  # noqa: F401
+
+    with contextlib.ExitStack() as undo:
+        for logger in map(logging.getLogger, ("ray", "ray.tune", "ray.train")):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
+
+
+def _private_resources(table_bytes: int) -> dict[str, Any]:
+    """Ray's own default sets 30% of the memory aside for objects, and the tables are the only
+    large ones."""
     from ray._private.utils import get_num_cpus
+
+    return {
+        "num_cpus": min(allotted_cpus(), int(get_num_cpus())),
+        "object_store_memory": table_bytes + _LEAST_MEMORY,
+        "_memory": max(_LEAST_MEMORY, available_memory() - _OVERHEAD_BYTES - table_bytes),
+    }
+
+
+def _start(address: str | None, table_bytes: int) -> None:
+    import ray
+    from ray._private import ray_constants, utils
+    from ray._private.node import Node
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     # Ray keeps what it first read, which may predate this run's token and its loopback setting.
@@ -81,13 +120,16 @@ def _start(address: str | None) -> None:
         with (
             mock.patch.object(Node, "start_api_server"),
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", is_open),
+            # What a signal does is for the command, or the script that calls the API, to say.
+            mock.patch.object(utils, "set_sigterm_handler"),
+            mock.patch.object(faulthandler, "enable"),
         ):
             ray.init(
                 address or "local",
-                num_cpus=None if address else min(allotted_cpus(), int(get_num_cpus())),
                 include_dashboard=False,
                 log_to_driver=False,
-                logging_level=logging.CRITICAL,
+                configure_logging=False,
+                **({} if address else _private_resources(table_bytes)),
             )
     except (ConnectionError, ray.exceptions.AuthenticationError, RuntimeError) as error:
         if address is None:

@@ -3,28 +3,31 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
 
 from dgsweep.errors import SettingError
+from dgsweep.execution.footprint import (
+    SLOT_BYTES,
+    WORKER_BYTES,
+    Footprint,
+    gigabytes,
+    memory_advice,
+)
+from dgsweep.execution.threads import within_limit
 from dgsweep.sweeps.plan import Plan
 from dgsweep.sweeps.stacks import Stack
-from dgsweep.sweeps.stages import Recipe
+from dgsweep.sweeps.stages import Recipe, Stage
 from dgsweep.sweeps.sweep import Resources
 
-# A Tune actor, a Train controller with its helpers, and a worker that has imported torch.
-_SLOT_BYTES = 1.5 * 2**30
 _WORD_LEVEL_GPU_SHARE = 0.25
-# Weights, gradients, two moments and the best weights, and a checkpoint's copy of most of them.
-_BYTES_PER_PARAMETER = 36
-# With the heap's gaps. For 48 texts of up to 256 tokens, MiniLM-L6 takes 6 GB and BERT-base 18 GB.
-_BYTES_PER_ACTIVATION = 64
-_BYTES_PER_ATTENTION_WEIGHT = 14
-_AVERAGED_COPIES = {"none": 0, "ema": 1, "swad": 4}
 
 
 @dataclass(frozen=True)
 class Machine:
     cpus: float
     gpus: float
+    # Infinite for one that an autoscaler may add, and whose size is not yet known.
     memory: float
 
 
@@ -34,35 +37,67 @@ class Demand:
 
     cpus: int
     gpus: float
+    # None is reserved where the machines do not say what they have.
     memory: int = 0
     workers: int = 1
+    threads: int = 1
 
     def fits(self, machine: Machine) -> int:
         pairs = zip(vars(machine).values(), (self.cpus, self.gpus, self.memory), strict=True)
         return math.floor(min(has / (needs * self.workers) for has, needs in pairs if needs))
 
 
+class _Shape(NamedTuple):
+    """All that a demand depends on. A later round's recipes are new, but their shapes are not."""
+
+    # Its cores, GPUs and workers.
+    bare: Demand
+    in_main_memory: Footprint
+    is_large: bool
+    advice: str
+
+
 class Capacity:
     """Raises at once if no machine could ever run one of the plan's stacks."""
 
     def __init__(
-        self, machines: Sequence[Machine], resources: Resources, plan: Plan, one_at_a_time: bool
+        self,
+        machines: Sequence[Machine],
+        resources: Resources,
+        plan: Plan | Sequence[Stage],
+        one_at_a_time: bool,
     ) -> None:
         if one_at_a_time:
             resources = resources.model_copy(update={"workers": 1, "slots": 1})
-        self._machines, self._resources = machines, resources
+        self._resources, self._one_at_a_time = resources, one_at_a_time
         self.checkpoint_seconds = resources.checkpoint_seconds
         has_gpu = any(machine.gpus for machine in machines)
         self.device = "cuda" if (has_gpu if resources.gpus is None else resources.gpus) else "cpu"
-        stages = plan.stages.values()
+        stages = plan.stages.values() if isinstance(plan, Plan) else plan
         self._most_domains = max(len(stage.domains) for stage in stages)
         first_stages = sum(1 for stage in stages if stage.recipe.is_large and not stage.parent)
         self._encoders_at_once = 1 if one_at_a_time else first_stages
-        self._demands = {_shape(r): self._demand(r) for r in {stage.recipe for stage in stages}}
+        self._shape = cache(self._shape_of)
+        shapes = dict.fromkeys(self._shape(stage.recipe) for stage in stages)
+        self._demands = {shape: shape.bare for shape in shapes}
         self.resize(machines)
+        if self.lacking:
+            raise SettingError(("resources",), self.lacking)
 
     def resize(self, machines: Sequence[Machine]) -> None:
-        """Machines have joined or left. What each stack asks for stays as it was."""
+        """Machines have joined or left. A demand stays as it was while some machine can meet it.
+
+        Cores and GPUs that have left may come back, and `lacking` says which are awaited.
+        """
+        self.lacking = ""
+        for shape, demand in self._demands.items():
+            able = [machine for machine in machines if shape.bare.fits(machine)]
+            if not able:
+                self.lacking = _shortage(shape.bare, machines)
+            elif not demand.memory or not any(
+                machine.memory < math.inf and demand.fits(machine) for machine in able
+            ):
+                self._demands[shape] = self._demand(shape, able)
         self._room = {
             demand: max(1, sum(demand.fits(machine) for machine in machines))
             for demand in set(self._demands.values())
@@ -70,7 +105,11 @@ class Capacity:
         self.slots = self._resources.slots or max(self._room.values())
 
     def demand(self, stack: Stack) -> Demand:
-        return self._demands[_shape(stack.stages[0].recipe)]
+        return self._demands[self._shape(stack.stages[0].recipe)]
+
+    def at_once(self, stack: Stack) -> int:
+        """How many such stacks run together."""
+        return min(self.slots, self._room[self.demand(stack)])
 
     def admits(self, stack: Stack, running: Collection[Stack]) -> bool:
         """Whether it fits beside the others. Slots asked for beyond that wait for machines."""
@@ -79,58 +118,53 @@ class Capacity:
         shares = (1 / self._room[self.demand(each)] for each in (stack, *running))
         return not running or math.fsum(shares) <= 1 + 1e-9
 
-    def _demand(self, recipe: Recipe) -> Demand:
-        asked = self._resources
-        is_large = recipe.is_large
-        gpus = asked.gpus or (1 if is_large else _WORD_LEVEL_GPU_SHARE)
-        gpus *= is_large or recipe.method.takes_steps
+    def _shape_of(self, recipe: Recipe) -> _Shape:
+        asked, is_large = self._resources, recipe.is_large
+        gpus = asked.gpus or (1 if is_large or self._one_at_a_time else _WORD_LEVEL_GPU_SHARE)
+        if self.device == "cpu" or not (is_large or recipe.method.takes_steps):
+            gpus = 0
         workers = asked.workers if recipe.model else 1
-        demand = Demand(asked.cpus or 1, gpus if self.device == "cuda" else 0, workers=workers)
-        if workers > 1 and 0 < demand.gpus < 1:
+        if workers > 1 and 0 < gpus < 1:
             raise SettingError(
                 ("resources", "gpus"), "with several workers, each needs a whole GPU"
             )
-        able = [machine for machine in self._machines if demand.fits(machine)]
-        if not able:
-            sizes = sorted({f"{m.cpus:g} CPUs and {m.gpus:g} GPUs" for m in self._machines})
-            raise SettingError(
-                ("resources",),
-                f"a stack needs {workers * demand.cpus} CPUs and {workers * demand.gpus:g} GPUs on"
-                f" one machine, and the machines have {'; '.join(sizes)}",
-            )
-        # Memory is an estimate: it limits how many run at once, but never refuses the first.
-        largest = max(machine.memory for machine in able) / workers
-        demand = replace(demand, memory=int(min(self._memory(recipe, workers), largest)))
-        if is_large and not demand.gpus and not asked.cpus:
+        footprint = Footprint.of(recipe, self._most_domains, workers, self.device)
+        return _Shape(
+            Demand(asked.cpus or 1, gpus, workers=workers),
+            footprint.beside_a_gpu() if gpus else footprint,
+            is_large,
+            memory_advice(recipe),
+        )
+
+    def _demand(self, shape: _Shape, able: Sequence[Machine]) -> Demand:
+        demand = replace(shape.bare, memory=_memory(shape, able))
+        if shape.is_large and not demand.gpus and not self._resources.cpus:
             # A few large stages would leave cores idle, so each takes its share of them.
             room = {machine: demand.fits(machine) for machine in able if demand.fits(machine)}
             at_once = math.ceil(self._encoders_at_once / len(room))
-            share = min(m.cpus // (min(fits, at_once) * workers) for m, fits in room.items())
-            demand = replace(demand, cpus=int(share))
-        return demand
-
-    def _memory(self, recipe: Recipe, workers: int) -> float:
-        if not recipe.model:
-            # Weights stored in 16 bits may be loaded in 32.
-            return _SLOT_BYTES + 2 * recipe.weight_bytes
-        tokens = recipe.train.batch_size * self._most_domains * recipe.train.max_tokens / workers
-        of_attention = recipe.model.heads * recipe.train.max_tokens * _BYTES_PER_ATTENTION_WEIGHT
-        of_a_token = recipe.model.width * _BYTES_PER_ACTIVATION + of_attention
-        activations = tokens * recipe.model.layers * of_a_token * (self.device == "cpu")
-        copies = _AVERAGED_COPIES[recipe.train.averaging]
-        # Each copy is in a checkpoint too.
-        weights = recipe.model.parameters * (_BYTES_PER_PARAMETER + 8 * copies)
-        return _SLOT_BYTES + weights + activations
+            shares = (m.cpus // (min(fits, at_once) * demand.workers) for m, fits in room.items())
+            demand = replace(demand, cpus=within_limit(int(min(shares))))
+        return replace(demand, threads=within_limit(demand.cpus))
 
 
-def _shape(recipe: Recipe) -> tuple[object, ...]:
-    """All that a demand depends on. A later round's recipes are new, but their shapes are not."""
-    sizes = (recipe.weight_bytes, recipe.train.batch_size, recipe.train.max_tokens)
-    return recipe.model, recipe.method.takes_steps, recipe.train.averaging, *sizes
+def _memory(shape: _Shape, able: Sequence[Machine]) -> int:
+    """What a worker can use, or else the most that it can get, in which it recomputes more."""
+    footprint, workers = shape.in_main_memory, shape.bare.workers
+    largest = max(machine.memory for machine in able)
+    if largest in (0, math.inf):
+        return 0
+    if shape.is_large and (least := workers * (WORKER_BYTES + footprint.least)) > largest:
+        raise SettingError(
+            ("resources",),
+            f"a stage needs at least {gigabytes(least)} of memory, and the most that a machine"
+            f" has for it is {gigabytes(largest)}; {shape.advice}",
+        )
+    return int(min(SLOT_BYTES + footprint.most, largest // workers))
 
 
-def memory_advice(recipe: Recipe) -> str:
-    smaller = "lower train.batch_size, train.max_tokens or resources.slots"
-    if not recipe.model:
-        return smaller
-    return f"give the encoder `activation_checkpointing: true`, or {smaller}"
+def _shortage(demand: Demand, machines: Sequence[Machine]) -> str:
+    sizes = sorted({f"{m.cpus:g} CPUs and {m.gpus:g} GPUs" for m in machines})
+    return (
+        f"a stack needs {demand.workers * demand.cpus} CPUs and {demand.workers * demand.gpus:g}"
+        f" GPUs on one machine, and the machines have {'; '.join(sizes)}"
+    )

@@ -1,13 +1,13 @@
 """The Tune driver: one Tune trial per stack, released when its parents are done."""
 
 import gc
-import logging
 import tempfile
 import time
 import warnings
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
 import ray
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
@@ -15,6 +15,7 @@ from ray.tune.search import Searcher
 
 from dgsweep.errors import DgsweepError
 from dgsweep.execution.demand import Capacity
+from dgsweep.execution.footprint import gigabytes
 from dgsweep.execution.machines import cluster_machines
 from dgsweep.execution.messages import Order
 from dgsweep.execution.progress import Progress
@@ -38,7 +39,7 @@ class _Releaser(Searcher):
         super().__init__()
         self._schedule, self._capacity, self._progress = schedule, capacity, progress
         self._running: dict[str, Stack] = {}
-        self._joined, self._last_head_count = joined, time.monotonic()
+        self._joined, self._next_head_count = joined, 0.0
         # Tune wraps or swallows what a searcher raises, so the error is kept for the caller.
         self.error: Exception | None = None
         self.released = self.finished = 0
@@ -46,9 +47,6 @@ class _Releaser(Searcher):
     def suggest(self, trial_id: str) -> Any:
         if self.error or self.released == _TRIALS_PER_EXPERIMENT:
             return Searcher.FINISHED
-        if self._joined and time.monotonic() - self._last_head_count > _SECONDS_BETWEEN_HEAD_COUNTS:
-            self._capacity.resize(cluster_machines(joined=True))
-            self._progress.slots, self._last_head_count = self._capacity.slots, time.monotonic()
         stack = self._schedule.peek()
         if stack is None or not self._capacity.admits(stack, self._running.values()):
             return Searcher.FINISHED if self._schedule.over else None
@@ -56,7 +54,28 @@ class _Releaser(Searcher):
         self.released += 1
         self._running[trial_id] = stack
         demand = self._capacity.demand(stack)
+        self._progress.begin(stack, self._capacity.at_once(stack))
         return {"order": Order(stack, demand, self._capacity.checkpoint_seconds)}
+
+    def review(self, controller: Any) -> None:
+        """Takes back the waiting stacks whose demand the machines no longer suit."""
+        if not (self._joined or self.error) or time.monotonic() < self._next_head_count:
+            return
+        self._next_head_count = time.monotonic() + _SECONDS_BETWEEN_HEAD_COUNTS
+        lacked = self._capacity.lacking
+        try:
+            self._capacity.resize(cluster_machines(self._joined))
+        except DgsweepError as caught:
+            self.error = caught
+        self._progress.slots = self._capacity.slots
+        if self._capacity.lacking and not lacked:
+            self._progress.note(f"Waiting for a machine to come back: {self._capacity.lacking}.")
+        for trial in list(controller.get_live_trials()):
+            order = trial.config["order"]
+            is_stale = self.error or order.demand != self._capacity.demand(order.stack)
+            if is_stale and trial.status == trial.PENDING:
+                self._schedule.put_back(self._running.pop(trial.trial_id))
+                controller.stop_trial(trial)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "fraction" in result:
@@ -65,7 +84,8 @@ class _Releaser(Searcher):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        stack = self._running.pop(trial_id)
+        if (stack := self._running.pop(trial_id, None)) is None:
+            return
         try:
             if error or not result:
                 self._schedule.lose(stack, reason=None)
@@ -75,7 +95,7 @@ class _Releaser(Searcher):
                 self.finished += 1
                 self._schedule.finish(stack, result["report"])
         except (DgsweepError, OSError) as caught:
-            self.error = caught
+            self.error = self.error or caught
 
     def lose_running(self) -> None:
         for trial_id in list(self._running):
@@ -90,9 +110,13 @@ class _Releaser(Searcher):
 
 
 class _InOrder(FIFOScheduler):
+    def __init__(self, releaser: _Releaser) -> None:
+        super().__init__()
+        self._releaser = releaser
+
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         # Tune starts pending trials in order anyway; this would search all trials at every step.
-        return None
+        self._releaser.review(tune_controller)
 
 
 def run_stacks(
@@ -103,11 +127,9 @@ def run_stacks(
     progress: Progress,
     joined: bool,
 ) -> None:
-    references = {name: ray.put(table) for name, table in shared.tables.items()}
+    references = {name: _put(table) for name, table in shared.tables.items()}
     access = StoreAccess(store, several_machines=joined)
     slot = tune.with_parameters(Slot, shared=replace(shared, tables=references), access=access)
-    for name in ("ray", "ray.tune", "ray.train"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
     breakdowns = 0
     while not schedule.over:
         releaser = _Releaser(schedule, capacity, progress, joined)
@@ -129,6 +151,17 @@ def run_stacks(
         gc.collect()
 
 
+def _put(table: pa.Table) -> Any:
+    """What the object store has no room for, Ray keeps in a file on the machine's disk."""
+    try:
+        return ray.put(table)
+    except (ray.exceptions.ObjectStoreFullError, ray.exceptions.OutOfDiskError) as error:
+        raise DgsweepError(
+            f"a table of {gigabytes(table.nbytes)} fits neither Ray's object store nor the disk of"
+            " its temporary folder; start Ray with more --object-store-memory"
+        ) from error
+
+
 def _fit(slot: Any, releaser: _Releaser) -> None:
     with tempfile.TemporaryDirectory(prefix="dgsweep-") as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -136,7 +169,7 @@ def _fit(slot: Any, releaser: _Releaser) -> None:
             tune.with_resources(slot, _bundle),
             tune_config=tune.TuneConfig(
                 search_alg=releaser,
-                scheduler=_InOrder(),
+                scheduler=_InOrder(releaser),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,

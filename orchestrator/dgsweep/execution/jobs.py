@@ -1,15 +1,34 @@
 """From stages to the trainers' job, and from its errors to a cause."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 
-from dgsweep.execution.demand import memory_advice
+from dgsweep.execution import gpus
+from dgsweep.execution.demand import Demand
+from dgsweep.execution.footprint import SLOT_BYTES, Footprint, gigabytes, memory_advice
 from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.stage_data import StageData
 from dgsweep.sweeps.stages import Stage
 from dgsweep_trainers.job import Inheritance, Job, Member
 from dgsweep_trainers.runtime import Runtime
+from dgsweep_trainers.team import ALONE, Team
+
+
+def runtime_for(stage: Stage, demand: Demand, team: Team = ALONE) -> Runtime:
+    """Whatever the stage's weights leave of the worker's memory is for its activations."""
+    device = torch.device("cuda" if demand.gpus else "cpu")
+    footprint = Footprint.of(stage.recipe, len(stage.domains), team.size, device.type)
+    memory = gpus.memory_of(demand.gpus) if demand.gpus else demand.memory - SLOT_BYTES
+    if demand.gpus and footprint.least > memory:
+        raise gpus.GpuError(
+            f"a stage needs at least {gigabytes(footprint.least)} of GPU memory, and its share of"
+            f" the {torch.cuda.get_device_name()} leaves it {gigabytes(memory)}; raise"
+            f" resources.gpus if it is below 1, or {memory_advice(stage.recipe)}"
+        )
+    runtime = Runtime.choose(device, stage.recipe.train.precision, team)
+    return replace(runtime, activation_bytes=memory - footprint.weights)
 
 
 def job_of(

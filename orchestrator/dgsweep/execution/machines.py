@@ -1,7 +1,10 @@
 """The machines of a Ray cluster, and those that its autoscaler may add."""
 
+import contextlib
 import math
 import os
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +13,14 @@ import psutil
 import yaml
 
 from dgsweep.execution.demand import Machine
+from dgsweep.execution.threads import within_limit
+
+# By a control group's controllers, which are unnamed in version 2: where its files are, and their
+# names for the limit and for the memory that cannot be reclaimed.
+_CONTROL_GROUPS = {
+    "": (".", "memory.max", ("anon", "shmem")),
+    "memory": ("memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
+}
 
 
 def allotted_cpus() -> int:
@@ -20,13 +31,54 @@ def allotted_cpus() -> int:
     return min(cores, int(granted)) if granted.isdecimal() else cores
 
 
+def allotted_threads() -> int:
+    """For a process that has those cores to itself."""
+    return within_limit(allotted_cpus())
+
+
+def available_memory() -> int:
+    """What this process and its children may still take, within any container's or job's limit."""
+    whole = psutil.virtual_memory()
+    # What is in use swings, and a desktop compresses or swaps out idle programs when it must.
+    return min([max(whole.available, whole.total // 2), *_room_in_control_groups(Path("/"))])
+
+
+def _room_in_control_groups(root: Path) -> Iterator[int]:
+    """A limit may be on any group above this process's own."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        if controllers not in _CONTROL_GROUPS:
+            continue
+        mount, limit_name, held = _CONTROL_GROUPS[controllers]
+        own = Path(name.lstrip("/"))
+        for folder in (root / "sys/fs/cgroup" / mount / group for group in (own, *own.parents)):
+            # A container sees only some of these folders, and "max" stands for no limit.
+            with contextlib.suppress(OSError, ValueError):
+                limit = int((folder / limit_name).read_text())
+                used = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield max(1, limit - sum(int(used.get(kind, 0)) for kind in held))
+
+
 def cluster_machines(joined: bool) -> list[Machine]:
     """Counting what the autoscaler may add makes stacks wait for it, which is its signal."""
     import ray
 
     live = [_machine(node["Resources"]) for node in ray.nodes() if node["Alive"]]
     scalable = _scalable_machines(Path.home() / "ray_bootstrap_config.yaml") if joined else []
-    return scalable or live
+    return _as_found(scalable, live) or live
+
+
+def _as_found(declared: list[Machine], live: list[Machine]) -> list[Machine]:
+    """A kind of machine has the memory that its running ones have, whatever the file says."""
+    found: dict[Machine, float] = {}
+    for node in live:
+        alike = [kind for kind in set(declared) if (kind.cpus, kind.gpus) == (node.cpus, node.gpus)]
+        gaps = {kind: abs(kind.memory - node.memory) for kind in alike}
+        for kind, gap in gaps.items():
+            if gap in (min(gaps.values()), math.inf):
+                found[kind] = min(node.memory, found.get(kind, math.inf))
+    return [replace(kind, memory=found.get(kind, kind.memory)) for kind in declared]
 
 
 @cache

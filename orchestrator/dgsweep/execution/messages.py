@@ -1,6 +1,6 @@
 """What the driver and the trainers say to each other."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dgsweep.execution.demand import Demand
 from dgsweep.sweeps.stacks import Stack
@@ -27,3 +27,21 @@ class StackReport:
     seconds: float = 0.0
     traceback: str = ""
     storage_error: str = ""
+    # Why no stack of this kind can train where it was sent, which ends the run.
+    refusal: str = ""
+    # The error after which the process could no longer use its GPU.
+    gpu_fault: str = ""
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the trouble would meet any other stages that the process went on to."""
+        return bool(self.storage_error or self.refusal or self.gpu_fault)
+
+    def then(self, later: "StackReport") -> "StackReport":
+        """Of two parts of one stack, of which the first was not cut short."""
+        return replace(
+            later,
+            done=self.done + later.done,
+            failed=self.failed | later.failed,
+            traceback=self.traceback + later.traceback,
+        )

@@ -1,7 +1,6 @@
 """One live progress bar in a terminal, and plain lines anywhere else."""
 
 import time
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from typing import Self
@@ -9,6 +8,7 @@ from typing import Self
 import rich.progress
 from rich.console import Console
 
+from dgsweep.execution.forecast import Forecast
 from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.stages import Stage
 
@@ -20,12 +20,8 @@ class Progress:
         self._console = console
         self.slots = 1
         self._done = self._failed = 0
-        # By architecture, in domains trained on: a stage's time is roughly proportional to them.
-        self._left: Counter[str] = Counter()
-        self._trained: Counter[str] = Counter()
-        self._seconds: defaultdict[str, float] = defaultdict(float)
         self._stages_left = 0
-        self._under_way: dict[str, tuple[Stack, float, float]] = {}
+        self._forecast = Forecast()
         self._last_line = time.monotonic()
         self._bar = rich.progress.Progress(
             rich.progress.SpinnerColumn(),
@@ -53,50 +49,38 @@ class Progress:
 
     def expect(self, stacks: Iterable[Stack]) -> None:
         stages = [stage for stack in stacks for stage in stack.stages]
-        self._left, self._stages_left = _work(stages), len(stages)
+        self._forecast.expect(stages)
+        self._stages_left = len(stages)
         self._show()
 
+    def begin(self, stack: Stack, at_once: int) -> None:
+        """The machines have room for `at_once` stacks like this."""
+        self._forecast.begin(stack, at_once)
+
     def advance(self, stack: Stack, fraction: float, seconds: float) -> None:
-        self._under_way[stack.keys[0]] = (stack, fraction, seconds)
+        self._forecast.advance(stack, fraction, seconds)
         self._show()
 
     def lose(self, stack: Stack) -> None:
-        self._under_way.pop(stack.keys[0], None)
+        self._forecast.end(stack, seconds=None)
         self.note("A worker was lost; its work starts again.")
 
     def skip(self, stages: Collection[Stage]) -> None:
-        self._left -= _work(stages)
+        self._forecast.drop(stages)
         self._stages_left -= len(stages)
 
     def finish(
         self, stack: Stack, done: Collection[str], failed: Mapping[str, str], seconds: float
     ) -> None:
-        self._under_way.pop(stack.keys[0], None)
+        self._forecast.end(stack, seconds if len(done) == len(stack.stages) else None)
         self.skip(stack.stages)
         self._done += len(done)
         self._failed += len(failed)
-        if done:
-            self._trained += _work(stack.stages)
-            self._seconds[_kind(stack.stages[0])] += seconds
         self._show(force=not self._stages_left)
 
     def _eta(self) -> str:
-        trained = {kind: float(work) for kind, work in self._trained.items()}
-        seconds, begun = self._seconds.copy(), defaultdict[str, float](float)
-        for stack, fraction, spent in self._under_way.values():
-            kind = _kind(stack.stages[0])
-            begun[kind] += fraction * _work(stack.stages)[kind]
-            if kind not in self._trained:
-                trained[kind] = begun[kind]
-                seconds[kind] += spent
-        if not sum(trained.values()):
-            return "ETA unknown"
-        overall = sum(seconds.values()) / sum(trained.values())
-        left = sum(
-            (work - begun[kind]) * (seconds[kind] / trained[kind] if trained.get(kind) else overall)
-            for kind, work in self._left.items()
-        )
-        return f"ETA {timedelta(seconds=round(left / max(1, min(self.slots, self._stages_left))))}"
+        seconds = self._forecast.seconds_left(self.slots)
+        return "ETA unknown" if seconds is None else f"ETA {timedelta(seconds=round(seconds))}"
 
     def _show(self, force: bool = False) -> None:
         over = self._done + self._failed
@@ -108,11 +92,3 @@ class Progress:
         if due and not self._console.is_interactive:
             self._last_line = time.monotonic()
             self.note(text)
-
-
-def _kind(stage: Stage) -> str:
-    return stage.recipe.architecture.name
-
-
-def _work(stages: Iterable[Stage]) -> Counter[str]:
-    return Counter(_kind(stage) for stage in stages for _ in stage.domains)

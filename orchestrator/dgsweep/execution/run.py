@@ -107,7 +107,9 @@ class _Run:
         from dgsweep.execution import in_process
 
         shared = self._shared()
-        capacity = self._capacity([in_process.this_machine()], one_at_a_time=True)
+        capacity = self._capacity(
+            [in_process.this_machine(self._sweep.resources)], one_at_a_time=True
+        )
         schedule = self.schedule(capacity.device)
         in_process.run_stacks(schedule, capacity, shared, self._store, self._progress)
 
@@ -115,7 +117,8 @@ class _Run:
         from dgsweep.execution.cluster import connected
 
         shared = self._shared()
-        with connected(address, self._progress.note) as joined:
+        table_bytes = sum(table.get_total_buffer_size() for table in shared.tables.values())
+        with connected(address, self._progress.note, table_bytes) as joined:
             from dgsweep.execution import driver
 
             capacity = self._capacity(cluster_machines(joined))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from dgsweep.errors import DgsweepError, masked
-from dgsweep.execution.demand import memory_advice
+from dgsweep.execution.footprint import memory_advice
 from dgsweep.execution.messages import StackReport
 from dgsweep.execution.progress import Progress
 from dgsweep.store.store import Store
@@ -65,6 +65,11 @@ class Schedule:
                 f"the store {self._store.location} stayed out of reach ({report.storage_error})."
                 " The same command carries on once it is back."
             )
+        if report.refusal:
+            raise DgsweepError(masked(report.refusal))
+        if report.gpu_fault:
+            self._isolate(stack, report)
+            return
         lost = "its record or its parent's weights keep disappearing"
         failed = dict.fromkeys(self._strike(stack, _BLAMELESS), lost) | report.failed
         for key, cause in failed.items():
@@ -93,8 +98,25 @@ class Schedule:
             )
             self.finish(stack, StackReport(failed=dict.fromkeys(stack.keys, cause)))
         else:
+            self.put_back(stack)
+
+    def put_back(self, stack: Stack) -> None:
+        """The stack was taken, and is still to train."""
+        self._running -= 1
+        self._release(stack)
+
+    def _isolate(self, stack: Stack, report: StackReport) -> None:
+        """The stack broke its process. Halves in new ones find the member at fault, if any is."""
+        self._progress.lose(stack)
+        if len(stack.stages) > 1:
             self._running -= 1
-            self._release(stack)
+            for half in stack.split(2):
+                self._release(half)
+        elif self._strike(stack, 1):
+            failed = dict.fromkeys(stack.keys, report.gpu_fault)
+            self.finish(stack, StackReport(failed=failed, traceback=report.traceback))
+        else:
+            self.put_back(stack)
 
     def _start_round(self) -> None:
         plan = self._replan(self._store)

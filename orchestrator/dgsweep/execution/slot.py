@@ -19,6 +19,7 @@ from ray.train import RunConfig
 from ray.train.v2.api.config import ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from dgsweep.execution.demand import Demand
 from dgsweep.execution.messages import Order, StackReport
 from dgsweep.execution.relay import StoreAccess
 from dgsweep.execution.worker import serve
@@ -31,6 +32,7 @@ _TRAIN_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
 _SHUTDOWN_SECONDS = 5
+_TOKEN_SHARE = 0.0001
 
 
 class _LeanTrainer(DataParallelTrainer):
@@ -54,18 +56,24 @@ def _no_datasets(workers: list[Any]) -> dict[str, list[None]]:
     return {"dataset_shard_provider": [None] * len(workers)}
 
 
+def _address_resource(node: str) -> str:
+    """Train insists that a worker reserve something. Every node has this, and no stack takes it."""
+    return next(f"node:{n['NodeManagerAddress']}" for n in ray.nodes() if n["NodeID"] == node)
+
+
 class KeptTrainer:
     """A Train run whose workers take orders over a private Unix socket."""
 
-    def __init__(self, workers: int, shared: Shared, access: StoreAccess) -> None:
+    def __init__(self, demand: Demand, shared: Shared, access: StoreAccess) -> None:
         os.environ.update(_TRAIN_ENVIRONMENT)
         self._folder = tempfile.TemporaryDirectory(prefix="dgsweep-")
         self._error: Exception | None = None
         self._connections: list[Connection] = []
-        self.workers = workers
+        self.workers = demand.workers
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(str(Path(self._folder.name, "orders")))
         self._listener.listen()
+        node = ray.get_runtime_context().get_node_id()
         # TorchTrainer would open torch's rendezvous port on every interface, even for one worker.
         trainer = _LeanTrainer(
             serve,
@@ -73,12 +81,12 @@ class KeptTrainer:
                 "shared": shared,
                 "access": access,
                 "folder": self._folder.name,
-                "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
+                "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", "") if demand.gpus else "",
             },
             scaling_config=ScalingConfig(
-                num_workers=workers,
-                resources_per_worker={"CPU": 0, "memory": 1},
-                label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
+                num_workers=self.workers,
+                resources_per_worker={"CPU": 0, _address_resource(node): _TOKEN_SHARE},
+                label_selector={"ray.io/node-id": node},
             ),
             run_config=RunConfig(name="slot", storage_path=self._folder.name),
         )
@@ -125,10 +133,10 @@ class Slot(tune.Trainable):
     def step(self) -> dict[str, Any]:
         try:
             if self._order:
-                workers = self._order.demand.workers
-                if self._trainer and self._trainer.workers != workers:
+                demand = self._order.demand
+                if self._trainer and self._trainer.workers != demand.workers:
                     self.cleanup()
-                self._trainer = self._trainer or KeptTrainer(workers, **self._site)
+                self._trainer = self._trainer or KeptTrainer(demand, **self._site)
                 self._trainer.send(self._order)
                 self._order = None
             assert self._trainer
@@ -137,8 +145,9 @@ class Slot(tune.Trainable):
             self.cleanup()
             return {"done": True, "lost": str(error) or "its process ended"}
         if isinstance(message, StackReport):
-            if not message.done and self._trainer.workers > 1:
-                # The others may still be waiting for the worker that failed.
+            # A GPU's fault lasts as long as its process, and the rest of a team may still be
+            # waiting for the worker that failed.
+            if message.gpu_fault or (not message.done and self._trainer.workers > 1):
                 self.cleanup()
             return {"done": True, "report": message}
         return dict(zip(("fraction", "seconds"), message, strict=True))

@@ -1,5 +1,6 @@
 """Trains one stack and writes what it leaves to the store. Nothing here knows of Ray."""
 
+import math
 import time
 import traceback
 from collections.abc import Callable
@@ -10,9 +11,11 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-import torch
 
-from dgsweep.execution.jobs import failure_cause, job_of
+from dgsweep.execution import gpus
+from dgsweep.execution.demand import Demand
+from dgsweep.execution.footprint import members_that_fit
+from dgsweep.execution.jobs import failure_cause, job_of, runtime_for
 from dgsweep.execution.messages import StackReport
 from dgsweep.store.answers import Answers
 from dgsweep.store.patience import StorageError
@@ -23,7 +26,8 @@ from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.stages import Stage
 from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
-from dgsweep_trainers.runtime import Runtime, release_memory
+from dgsweep_trainers.process import release_memory
+from dgsweep_trainers.runtime import Runtime
 from dgsweep_trainers.sealing import seal, unseal
 from dgsweep_trainers.stack import train_stack
 from dgsweep_trainers.team import ALONE, Team
@@ -44,40 +48,63 @@ class StackTrainer:
         self,
         shared: Shared,
         store: Store,
-        device: torch.device,
+        demand: Demand,
         checkpoint_seconds: float,
         team: Team = ALONE,
     ) -> None:
-        self._shared, self._store, self._device = shared, store, device
+        self._shared, self._store, self._demand = shared, store, demand
         self._checkpoint_seconds, self._team = checkpoint_seconds, team
         self._version = version("dgsweep")
 
     def train(self, stack: Stack, on_progress: OnProgress) -> StackReport:
         started = time.perf_counter()
-        try:
-            report = self._train(stack, on_progress)
-        except _WeightsGone:
-            report = StackReport()
-        except StorageError as error:
-            report = StackReport(storage_error=str(error))
-        except Exception as error:
-            report = self._after_error(stack, error, on_progress)
-        if stack.stages[0].recipe.is_large:
-            release_memory()
+        parts = self._parts_that_fit(stack) if self._demand.gpus else 1
+        report = self._in_turn(stack.split(parts), on_progress)
         return replace(report, seconds=time.perf_counter() - started)
 
-    def _after_error(self, stack: Stack, error: Exception, on_progress: OnProgress) -> StackReport:
+    def _parts_that_fit(self, stack: Stack) -> int:
         if len(stack.stages) == 1:
-            cause = failure_cause(error, stack)
-            return StackReport(failed={stack.keys[0]: cause}, traceback=traceback.format_exc())
-        # Halving finds the size that fits in memory, or else the members that are at fault.
-        traceback.clear_frames(error.__traceback__)
-        middle = len(stack.stages) // 2
-        parts = (stack.stages[:middle], stack.stages[middle:])
-        halves = [self.train(replace(stack, stages=part), on_progress) for part in parts]
-        failed = {key: cause for report in halves for key, cause in report.failed.items()}
-        done = tuple(key for report in halves for key in report.done)
-        return StackReport(done, failed, traceback="".join(report.traceback for report in halves))
+            return 1
+        first = stack.stages[0]
+        data = StageData(self._shared, first.recipe)
+        most = members_that_fit(first, data, gpus.memory_of(self._demand.gpus))
+        return math.ceil(len(stack.stages) / most)
+
+    def _in_turn(self, parts: list[Stack], on_progress: OnProgress) -> StackReport:
+        report = StackReport()
+        for part in parts:
+            report = report.then(self._attempt(part, on_progress))
+            if report.is_cut_short:
+                break
+        return report
+
+    def _attempt(self, stack: Stack, on_progress: OnProgress) -> StackReport:
+        with gpus.held_to(self._demand.gpus):
+            report = self._try(stack, on_progress)
+        if stack.stages[0].recipe.is_large:
+            release_memory()
+        if report is None:
+            # Halving finds the size that fits in memory, or else the members that are at fault.
+            return self._in_turn(stack.split(2), on_progress)
+        return report
+
+    def _try(self, stack: Stack, on_progress: OnProgress) -> StackReport | None:
+        """None if a part of the stack might do better."""
+        try:
+            return self._train(stack, on_progress)
+        except _WeightsGone:
+            return StackReport()
+        except StorageError as error:
+            return StackReport(storage_error=str(error))
+        except gpus.GpuError as error:
+            return StackReport(refusal=str(error))
+        except Exception as error:
+            cause, trace = failure_cause(error, stack), traceback.format_exc()
+        if self._demand.gpus and gpus.is_broken():
+            return StackReport(gpu_fault=cause, traceback=trace)
+        if len(stack.stages) == 1:
+            return StackReport(failed={stack.keys[0]: cause}, traceback=trace)
+        return None
 
     def _train(self, stack: Stack, on_progress: OnProgress) -> StackReport:
         data = StageData(self._shared, stack.stages[0].recipe)
@@ -111,7 +138,7 @@ class StackTrainer:
     def _job(self, stack: Stack, data: StageData) -> Job:
         parents = {stage.parent for stage in stack.stages}
         inherited = {parent: self._inheritance(parent, data) for parent in parents if parent}
-        runtime = Runtime.choose(self._device, stack.stages[0].recipe.train.precision, self._team)
+        runtime = runtime_for(stack.stages[0], self._demand, self._team)
         job = job_of(stack.stages, data, runtime, inherited)
         answers = stack.stages[0].recipe.answers
         return replace(job, answers=Answers(self._store.answers, answers)) if answers else job

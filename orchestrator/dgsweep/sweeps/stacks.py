@@ -1,7 +1,8 @@
 """Groups the stages that remain into stacks, the unit of scheduling."""
 
+import itertools
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dgsweep.sweeps.plan import Plan
@@ -25,6 +26,11 @@ class Stack:
     @property
     def keys(self) -> list[str]:
         return [stage.key for stage in self.stages]
+
+    def split(self, count: int) -> list["Stack"]:
+        """Into that many, of nearly equal size."""
+        ends = [len(self.stages) * part // count for part in range(count + 1)]
+        return [replace(self, stages=self.stages[a:b]) for a, b in itertools.pairwise(ends)]
 
 
 def stages_to_train(

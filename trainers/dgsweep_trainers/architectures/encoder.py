@@ -9,19 +9,20 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from dgsweep_trainers.architectures import settings
+from dgsweep_trainers.architectures.activations import PIECE_TOKENS, Activations, Recomputation
 from dgsweep_trainers.architectures.backbone import Backbone
 from dgsweep_trainers.architectures.packed import PackedEncoder
 from dgsweep_trainers.architectures.pretrained import load_model
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job
 
-# Padded tokens in one pass of a model that cannot be packed. A GPU prefers fewer, larger passes.
-_PIECE_TOKENS = {"cpu": 1024, "cuda": 4096}
-
 
 class Encoder(Backbone):
     """Spends no work on a batch's padding. The BERT family runs packed, and any other model runs
-    as pieces of similar length; neither changes which examples share a gradient."""
+    as pieces of similar length; neither changes which examples share a gradient.
+
+    What does not fit in memory is recomputed in the backward pass, with the same dropout masks.
+    """
 
     token_budget = 4096
 
@@ -32,6 +33,7 @@ class Encoder(Backbone):
         self.model = load_model(job.architecture).to(job.runtime.device, job.runtime.dtype)
         self.width = self.model.config.hidden_size
         self._packed = PackedEncoder.of(self.model, job.architecture, job.runtime)
+        self._held_bytes = 0.0
 
     def prepare(self, texts: Texts) -> Texts:
         return texts
@@ -45,28 +47,55 @@ class Encoder(Backbone):
     def reseed(self, seeds: list[int]) -> None:
         # Workers must not drop the same units of different texts.
         self._runtime.seed_default_generator(seeds[0] + self.team.rank * 1_000_003)
+        self._free_activations()
 
     def forward(self, batch: Texts) -> Tensor:
-        texts, encode = batch[0], self._packed or self._in_pieces
-        return self.team.shared_pass(lambda rows: encode(texts[rows]), texts.lengths)[None]
+        texts = batch[0]
+        return self.team.shared_pass(lambda rows: self._encode(texts[rows]), texts.lengths)[None]
 
-    def _in_pieces(self, texts: Texts) -> Tensor:
-        """`texts` come longest first, so the pieces keep their order."""
-        pieces = texts.by_length(_PIECE_TOKENS.get(self._runtime.device.type, 1024))
-        encode: Callable[[Texts], Tensor] = self._stock_pass
-        if self._settings.activation_checkpointing and torch.is_grad_enabled():
-            # One piece's activations at a time, which works for any model.
+    def _encode(self, texts: Texts) -> Tensor:
+        """`texts` come longest first."""
+        encode = self._packed or self._in_pieces
+        if not torch.is_grad_enabled():
+            return encode(texts, Recomputation())
+        config, runtime = self.model.config, self._runtime
+        sizes = (config.num_hidden_layers, self.width, getattr(config, "num_attention_heads", 0))
+        step = Activations(
+            texts.lengths, *sizes, runtime.compute_dtype.itemsize, runtime.device.type
+        )
+        asked = self._settings.activation_checkpointing
+        recomputed = step.to_recompute(runtime.activation_bytes - self._held_bytes, asked)
+        features = encode(texts, recomputed)
+        if features.requires_grad:
+            # A method may make several passes before its backward pass.
+            self._held_bytes += step.held(recomputed)
+            features.register_hook(self._free_activations)
+        return features
+
+    def _free_activations(self, *_: object) -> None:
+        self._held_bytes = 0.0
+
+    def _in_pieces(self, texts: Texts, recomputed: Recomputation) -> Tensor:
+        """The pieces keep the order of the texts."""
+        encode: Callable[..., Tensor] = self._stock_pass
+        if recomputed.layers:
+            # One piece's activations at a time, which works for any model. It replays the dropout
+            # of the devices that its arguments are on, so they must be tensors.
             encode = partial(checkpoint, encode, use_reentrant=False)
-        return torch.cat([encode(texts[rows]) for rows in pieces])
+        pieces = texts.by_length(PIECE_TOKENS.get(self._runtime.device.type, 1024))
+        return torch.cat([encode(*self._padded(texts[rows])) for rows in pieces])
 
-    def _stock_pass(self, texts: Texts) -> Tensor:
-        runtime, tokens = self._runtime, texts.padded().astype(np.int64)
+    def _padded(self, texts: Texts) -> tuple[Tensor, Tensor]:
+        tokens = texts.padded().astype(np.int64)
         real = np.arange(tokens.shape[1]) < texts.lengths[:, None]
         tokens[~real] = getattr(self.model.config, "pad_token_id", None) or 0
-        mask = runtime.tensor(real.astype(np.int64))
+        return self._runtime.tensor(tokens), self._runtime.tensor(real.astype(np.int64))
+
+    def _stock_pass(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        runtime = self._runtime
         mixed = runtime.compute_dtype != runtime.dtype
         with torch.autocast(runtime.device.type, torch.bfloat16, enabled=mixed):
-            states = self.model(input_ids=runtime.tensor(tokens), attention_mask=mask)[0]
+            states = self.model(input_ids=tokens, attention_mask=mask)[0]
         states = states.to(runtime.dtype)
         if self._settings.pooling != "mean":
             return states[:, 0]

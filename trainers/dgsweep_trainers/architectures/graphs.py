@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -18,7 +19,12 @@ class Replayed:
     """
 
     def __init__(self, function: Function) -> None:
-        self._function, self._streak = function, 0
+        self._function = function
+        self.forget()
+        _every.add(self)
+
+    def forget(self) -> None:
+        self._streak = 0
         self._latest_shape: object = None
         self._recorded_shape: object = None
         self._graph: torch.cuda.CUDAGraph | None = None
@@ -58,6 +64,15 @@ class Replayed:
                 graph.capture_end()
         torch.cuda.synchronize()
         self._graph, self._recorded_shape = graph, self._latest_shape
+
+
+_every: WeakSet[Replayed] = WeakSet()
+
+
+def forget_graphs() -> None:
+    """Frees their memory, as the next stack will have other shapes."""
+    for function in _every:
+        function.forget()
 
 
 @cache

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from dgsweep_trainers.architectures import settings
+from dgsweep_trainers.architectures.activations import Recomputation
 from dgsweep_trainers.architectures.packing import Packing, dropped, packing_of
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.runtime import Runtime
@@ -66,16 +67,17 @@ class PackedEncoder:
         self._heads = model.config.num_attention_heads
         self._first_position = model.config.pad_token_id + 1 if kind in _ROBERTA_FAMILY else 0
 
-    def __call__(self, texts: Texts) -> Tensor:
+    def __call__(self, texts: Texts, recomputed: Recomputation) -> Tensor:
         """`texts` come longest first."""
         width = self._model.config.hidden_size
         packing = packing_of(texts.lengths, self._heads, width, self._runtime)
+        packing.recomputes = recomputed.attention
         x = self._embed(texts, packing)
         by_mean = self._settings.pooling == "mean"
-        for layer in self._layers:
+        for depth, layer in enumerate(self._layers):
             # Nothing reads the last layer's output but at each text's first token.
             firsts_only = layer is self._layers[-1] and not by_mean
-            if self._settings.activation_checkpointing and torch.is_grad_enabled():
+            if depth < recomputed.layers:
                 x = checkpoint(self._apply, layer, x, packing, firsts_only, use_reentrant=False)
             else:
                 x = self._apply(layer, x, packing, firsts_only)

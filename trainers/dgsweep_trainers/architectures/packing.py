@@ -2,12 +2,16 @@
 
 import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
+from dgsweep_trainers.architectures.activations import PIECE_WEIGHTS
 from dgsweep_trainers.architectures.layers import keep_mask
 from dgsweep_trainers.examples import spans, starts_of
 from dgsweep_trainers.runtime import Runtime
@@ -20,6 +24,9 @@ _TOTAL_STEP = 128
 
 class Packing(ABC):
     """The texts come longest first. Spare rows after the last one round the total up."""
+
+    # Whether the attention weights are computed again in the backward pass, and not kept.
+    recomputes = False
 
     def __init__(self, lengths: np.ndarray, room: np.ndarray, total: int, heads: int) -> None:
         self.total, self.starts, self._heads = total, starts_of(room), heads
@@ -108,11 +115,22 @@ class InGroups(Packing):
 
     def attend_from_all(self, qkv: Tensor, dropout: float) -> Tensor:
         *groups, spare = qkv.split(self._sizes)
+        attend: Callable[..., Tensor] = self._attend_within
+        if self.recomputes and dropout:
+            attend = partial(checkpoint, attend, use_reentrant=False)
         mixed = []
         for rows, barrier in zip(groups, self._barriers, strict=True):
-            query, key, value = self._by_head(rows, barrier.shape, parts=3)
-            mixed.append(_attend(query, key, value, barrier, dropout))
+            count, length = barrier.shape
+            if qkv.is_cpu and dropout:
+                # Masks are drawn in the order of the texts, so pieces get those of the whole.
+                count = max(1, PIECE_WEIGHTS // (self._heads * length**2))
+            pieces = zip(rows.split(count * length), barrier.split(count), strict=True)
+            mixed += [attend(*piece, dropout) for piece in pieces]
         return torch.cat([*mixed, spare[:, : qkv.shape[1] // 3]])
+
+    def _attend_within(self, rows: Tensor, barrier: Tensor, dropout: float) -> Tensor:
+        query, key, value = self._by_head(rows, barrier.shape, parts=3)
+        return _attend(query, key, value, barrier, dropout)
 
     def attend_from_firsts(self, queries: Tensor, kv: Tensor, dropout: float) -> Tensor:
         each_asking, mixed = queries.split([len(barrier) for barrier in self._barriers]), []

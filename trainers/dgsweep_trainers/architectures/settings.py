@@ -25,6 +25,14 @@ class WordLevel(ArchitectureSettings):
         unused = {name for name in ("frozen_vectors", "word_dropout") if not getattr(self, name)}
         return self.model_dump(exclude=unused)
 
+    def weights(self, vector_size: int) -> int:
+        """Roughly how many it has, beside the word vectors."""
+        return 4 * vector_size**2
+
+    def activations(self, vector_size: int, length: int) -> int:
+        """Roughly how many numbers a step holds for each token of texts this long."""
+        return 16 * vector_size
+
 
 class CNN(WordLevel):
     name = "cnn"
@@ -36,6 +44,16 @@ class CNN(WordLevel):
     widths: int = Field(3, ge=1, le=8)
     dropout: Probability = 0.5
 
+    def weights(self, vector_size: int) -> int:
+        return self._taps * vector_size
+
+    def activations(self, vector_size: int, length: int) -> int:
+        return 3 * (vector_size + self._taps)
+
+    @property
+    def _taps(self) -> int:
+        return self.filters * sum(range(self.min_width, self.min_width + self.widths))
+
 
 class LSTM(WordLevel):
     name = "lstm"
@@ -44,6 +62,12 @@ class LSTM(WordLevel):
     train_defaults: ClassVar[Mapping[str, Any]] = {"epochs": 25, "batch_size": 15}
 
     hidden: Size = 100
+
+    def weights(self, vector_size: int) -> int:
+        return 8 * self.hidden * (vector_size + self.hidden)
+
+    def activations(self, vector_size: int, length: int) -> int:
+        return 4 * vector_size + 40 * self.hidden
 
 
 class AttentionLSTM(LSTM):
@@ -66,6 +90,12 @@ class Transformer(WordLevel):
     heads: Size = 5
     feed_forward: Size = 256
     dropout: Probability = 0.1
+
+    def weights(self, vector_size: int) -> int:
+        return self.layers * vector_size * (4 * vector_size + 2 * self.feed_forward)
+
+    def activations(self, vector_size: int, length: int) -> int:
+        return self.layers * (14 * vector_size + 3 * self.feed_forward + 4 * self.heads * length)
 
 
 class Encoder(ArchitectureSettings):

@@ -1,0 +1,73 @@
+"""Whether a process can use its GPU, and how much of it."""
+
+import gc
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from dgsweep.errors import DgsweepError
+from dgsweep_trainers.architectures.graphs import forget_graphs
+
+# What each process's CUDA context and libraries take of the card, beside torch's tensors.
+_CONTEXT_BYTES = 2**29
+
+
+class GpuError(DgsweepError):
+    """The GPU will not do, whichever stage is tried on it."""
+
+
+def take_gpu(index: int) -> None:
+    check_gpu(index)
+    torch.cuda.set_device(index)
+
+
+def check_gpu(index: int | None = None) -> None:
+    if cause := _fault(index):
+        raise GpuError(
+            f"torch {torch.__version__} cannot use the GPU of {socket.gethostname()} ({cause})."
+            " Install a build of torch that suits the card and its driver, or set resources.gpus"
+            " to 0 to train on CPUs."
+        )
+
+
+def is_broken() -> bool:
+    """After an error such as an illegal access, every CUDA call of the process fails."""
+    return bool(_fault(None))
+
+
+def memory_of(share: float) -> float:
+    """The bytes of tensors that this share of the card has room for."""
+    return max(0, share * torch.cuda.get_device_properties().total_memory - _CONTEXT_BYTES)
+
+
+@contextmanager
+def held_to(share: float) -> Iterator[None]:
+    """Ray only counts shares. Here a stack that outgrows its own fails, and not its neighbours."""
+    if not share:
+        yield
+        return
+    before = torch.cuda.get_per_process_memory_fraction()
+    fraction = memory_of(share) / torch.cuda.get_device_properties().total_memory
+    torch.cuda.set_per_process_memory_fraction(min(before, fraction))
+    try:
+        yield
+    finally:
+        if not is_broken():
+            forget_graphs()
+            gc.collect()
+            torch.cuda.empty_cache()
+            torch.cuda.set_per_process_memory_fraction(before)
+
+
+def _fault(index: int | None) -> str:
+    """Runs a kernel, as a card may be listed that the build has no code for."""
+    try:
+        torch.ones(1, device=torch.device("cuda", index)).add_(1).item()
+    except torch.OutOfMemoryError:
+        return ""
+    # A build without CUDA fails an assertion.
+    except (RuntimeError, AssertionError) as error:
+        return str(error).strip().partition("\n")[0]
+    return ""

@@ -1,0 +1,25 @@
+"""How many threads a process may compute with."""
+
+import json
+import os
+
+
+def thread_limit() -> int | None:
+    """What the user has set OMP_NUM_THREADS to. It limits each process, not how many there are."""
+    given = os.environ
+    if job := os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR"):
+        # A Ray job inherits a 1 from Ray itself, so only what was submitted with it counts.
+        given = json.loads(job).get("runtime_env", {}).get("env_vars", {})
+    # OpenMP takes a list, for nested levels.
+    outermost = given.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(outermost) or None if outermost.isdecimal() else None
+
+
+def within_limit(threads: int) -> int:
+    return min(threads, thread_limit() or threads)
+
+
+def limit_thread_pools() -> None:
+    """Arrow, torch and the BLAS libraries read OMP_NUM_THREADS, but the tokenizers do not."""
+    if limit := thread_limit():
+        os.environ.setdefault("RAYON_NUM_THREADS", str(limit))

@@ -1,0 +1,91 @@
+"""The memory of an encoder's pass, from which it decides how much to recompute."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+# Padded tokens in one pass of a model that cannot be packed. A GPU prefers fewer, larger passes.
+PIECE_TOKENS = {"cpu": 1024, "cuda": 4096}
+# The attention weights that a CPU computes at once, unless one text has more.
+PIECE_WEIGHTS = 2**23
+# What a layer keeps, in numbers of the precision of its products: for each unit of each token,
+# beside those that are always float32, and for each attention weight.
+_PER_UNIT, _FLOAT32_PER_UNIT, _PER_WEIGHT = 16, 2, 3
+# The gaps in a heap whose blocks come in many sizes.
+_GAPS = 1.5
+# The layer that is being differentiated also holds gradients and temporaries.
+_BACKWARD = 1.5
+
+
+@dataclass(frozen=True)
+class Recomputation:
+    """What a pass does not keep for its backward pass."""
+
+    # So many of the lowest layers keep only their inputs.
+    layers: int = 0
+    # Whether, even within a layer, only one piece of the attention weights exists at a time.
+    attention: bool = False
+
+
+@dataclass(frozen=True)
+class Activations:
+    """Bytes for texts of these lengths."""
+
+    lengths: np.ndarray
+    layers: int
+    width: int
+    heads: int
+    number_bytes: int
+    device: str
+
+    def to_recompute(self, room: float, every_layer: bool) -> Recomputation:
+        """As little as lets the pass fit in `room`."""
+        layers = math.ceil(max(0, self.kept - room) / self.layer)
+        if room < self.recomputed:
+            return Recomputation(self.layers, attention=self.device == "cpu")
+        return Recomputation(self.layers if every_layer else layers)
+
+    def held(self, recomputed: Recomputation) -> float:
+        """Between the pass and its backward pass."""
+        return self._inputs + (self.layers - recomputed.layers) * self.layer
+
+    @property
+    def kept(self) -> float:
+        """If nothing is recomputed."""
+        return self.recomputed + (self.layers - 1) * self.layer
+
+    @property
+    def recomputed(self) -> float:
+        """If each layer is, from its input."""
+        return self._inputs + _BACKWARD * self.layer
+
+    @property
+    def least(self) -> float:
+        """If attention is too, a piece at a time. Models that cannot be packed go by pieces."""
+        longest = int(self.lengths.max())
+        weights = min(self._weights, max(PIECE_WEIGHTS, self.heads * longest**2))
+        packed = self._inputs + _BACKWARD * self._bytes(self.lengths.sum(), weights)
+        tokens = min(self.lengths.sum(), max(longest, PIECE_TOKENS[self.device]))
+        return max(packed, self.layers * self._bytes(tokens, self.heads * longest * tokens))
+
+    @property
+    def layer(self) -> float:
+        return self._bytes(self.lengths.sum(), self._weights)
+
+    @property
+    def _weights(self) -> float:
+        return self.heads * np.square(self.lengths, dtype=float).sum()
+
+    @property
+    def _inputs(self) -> float:
+        # The embeddings keep as much as three layers' inputs.
+        return (
+            (self.layers + 3) * float(self.lengths.sum()) * self.width * max(4, self.number_bytes)
+        )
+
+    def _bytes(self, tokens: float, weights: float) -> float:
+        unit = _PER_UNIT * self.number_bytes + _FLOAT32_PER_UNIT * max(4, self.number_bytes)
+        # A GPU's fused attention keeps no weights.
+        weight = _PER_WEIGHT * self.number_bytes if self.device == "cpu" else 0
+        return _GAPS * (float(tokens) * self.width * unit + float(weights) * weight)
