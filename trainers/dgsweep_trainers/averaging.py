@@ -1,7 +1,6 @@
 """Averages of a model's weights over its steps, which stand in for the weights themselves."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
@@ -19,8 +18,8 @@ class Averaging:
 
     def __init__(self, parameters: list[Tensor]) -> None:
         self._parameters = parameters
-        # What a checkpoint must hold: tensors, and plain values.
-        self.tensors: list[Tensor] = []
+        self._copies: list[list[Tensor]] = []
+        # What a checkpoint must hold beside `tensors`.
         self.place: dict[str, Any] = {}
 
     @staticmethod
@@ -34,10 +33,22 @@ class Averaging:
     def after_step(self, steps_done: int, loss: Callable[[], float]) -> None:
         """Keeping `loss`, which validates, would tie the loop and all its weights in a cycle."""
 
-    @contextmanager
-    def in_place(self) -> Iterator[None]:
-        """While an epoch is judged, and perhaps kept as the best."""
-        yield
+    def admit(self, parameter: Tensor) -> None:
+        """Takes in one more parameter, which has had its present value at every step so far."""
+        self._parameters.append(parameter)
+        for copy in self._copies:
+            copy.append(parameter.detach().clone())
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for copy in self._copies for tensor in copy]
+
+    def current(self) -> list[Tensor] | None:
+        """The weights by which an epoch is judged, if not the model's own."""
+        return None
+
+    def possible_ends(self) -> list[int]:
+        """The evaluation on which `result` ends, and then those on which it may yet."""
+        return []
 
     def has_ended(self) -> bool:
         return False
@@ -48,7 +59,7 @@ class Averaging:
 
     def _new_copy(self) -> list[Tensor]:
         copy = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self.tensors += copy
+        self._copies.append(copy)
         return copy
 
 
@@ -64,16 +75,8 @@ class MovingAverage(Averaging):
         share = (1 - self._decay) / (1 - self._decay**steps_done)
         torch._foreach_lerp_(self._mean, self._parameters, share)
 
-    @contextmanager
-    def in_place(self) -> Iterator[None]:
-        live = [parameter.data for parameter in self._parameters]
-        for parameter, mean in zip(self._parameters, self._mean, strict=True):
-            parameter.data = mean
-        try:
-            yield
-        finally:
-            for parameter, data in zip(self._parameters, live, strict=True):
-                parameter.data = data
+    def current(self) -> list[Tensor]:
+        return self._mean
 
 
 def valley(losses: list[float]) -> tuple[int, int, bool] | None:
@@ -114,6 +117,18 @@ class SWAD(Averaging):
         if steps_done * self._evaluations // self._steps > len(self.place["losses"]):
             self.place["steps"] = 0
             self._end_segment(loss())
+
+    def admit(self, parameter: Tensor) -> None:
+        super().admit(parameter)
+        if found := valley(self.place["losses"]):
+            first, last, _ = found
+            self._slots[first % _OPENING][-1] *= last - first + 1
+            self._slots[(first + 1) % _OPENING][-1] *= len(self.place["losses"]) - 1 - last
+
+    def possible_ends(self) -> list[int]:
+        if found := valley(self.place["losses"]):
+            return [found[1]]
+        return list(reversed(range(len(self.place["losses"]))))[:_OPENING]
 
     def has_ended(self) -> bool:
         found = valley(self.place["losses"])

@@ -4,17 +4,20 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dgsweep_trainers.loop import Loop
 from dgsweep_trainers.sealing import seal, unseal
+from dgsweep_trainers.state import buffers, loadable, trainable
 from dgsweep_trainers.validation import Standing
-from dgsweep_trainers.weights import prefixed, section
+from dgsweep_trainers.weights import Weights, prefixed, section
 
 Predictions = dict[str, np.ndarray]
+# A checkpoint of another format is passed over, and its stage trains from the start.
+_FORMAT = 2
 
 
 @dataclass
@@ -32,12 +35,10 @@ class Checkpoints:
         if (saved := unseal(self.read() or b"")) is None:
             return
         self.exist = True
-        for index, tensor in enumerate(_tensors(loop)):
-            tensor.data.copy_(saved[f"state/{index}"])
         place = json.loads(saved["place"].numpy().tobytes())
-        loop.epoch, loop.step_in_epoch, loop.updates = place["counters"]
-        loop.averaging.place = place.get("averaging", {})
-        loop.standings = [Standing(**place["standing"])]
+        if place.get("format") != _FORMAT or not _fits(loop, saved):
+            return
+        _load(loop, saved, place)
         loop.learner.diagnostics[0]["resumed_at_step"] = loop.steps_done
         predictions |= {name: p.numpy() for name, p in section("predictions", saved).items()}
 
@@ -45,27 +46,49 @@ class Checkpoints:
         if time.monotonic() - self._last < self.seconds or loop.job.runtime.team.rank:
             return
         loop.charge_time()
-        counters = [loop.epoch, loop.step_in_epoch, loop.updates]
-        standing, averaging = asdict(loop.standings[0]), loop.averaging.place
-        place = json.dumps({"counters": counters, "standing": standing, "averaging": averaging})
-        tensors = {"place": torch.frombuffer(bytearray(place.encode()), dtype=torch.uint8)}
-        tensors |= {f"state/{index}": t for index, t in enumerate(_tensors(loop))}
+        tensors = _saved(loop)
         tensors |= prefixed("predictions", {k: torch.tensor(p) for k, p in predictions.items()})
         self.write(seal(tensors))
         self.exist, self._last = True, time.monotonic()
 
 
-def _tensors(loop: Loop) -> list[Tensor]:
+def _saved(loop: Loop) -> Weights:
     """Random streams are seeded at every step, so there is no generator state among these."""
-    learner = loop.learner
-    persistent = learner.state_dict().keys()
-    buffers = [buffer for name, buffer in learner.named_buffers() if name in persistent]
-    moments = [tensor for optimiser in loop.optimisers.values() for tensor in optimiser.state()]
-    return [
-        *learner.parameters(),
-        *buffers,
-        *moments,
-        *loop.best,
-        loop.loss_sum,
-        *loop.averaging.tensors,
-    ]
+    learner, (averages, averaging) = loop.learner, loop.averaging.saved()
+    place = {
+        "format": _FORMAT,
+        "counters": [loop.epoch, loop.step_in_epoch, loop.updates],
+        "standing": asdict(loop.standings[0]),
+        "trainable": list(trainable(learner)),
+        "resting": loop.best.resting,
+        "averaging": averaging,
+    }
+    text = torch.frombuffer(bytearray(json.dumps(place).encode()), dtype=torch.uint8)
+    tensors = {"place": text, "loss_sum": loop.loss_sum}
+    tensors |= prefixed("parameters", dict(learner.named_parameters()))
+    tensors |= prefixed("buffers", buffers(learner))
+    tensors |= prefixed("best", loop.best.states[0]) | prefixed("averages", averages)
+    for index, optimiser in enumerate(loop.optimisers.values()):
+        tensors |= prefixed(f"optimiser{index}", optimiser.saved())
+    return tensors
+
+
+def _fits(loop: Loop, saved: Weights) -> bool:
+    """It does not if the method has made a module since its `__init__`."""
+    parameters, held = dict(loop.learner.named_parameters()), list(section("buffers", saved))
+    return section("parameters", saved).keys() == parameters.keys() and (
+        loadable(loop.learner, held) == held
+    )
+
+
+def _load(loop: Loop, saved: Weights, place: dict[str, Any]) -> None:
+    loop.epoch, loop.step_in_epoch, loop.updates = place["counters"]
+    loop.standings = [Standing(**place["standing"])]
+    loop.loss_sum.copy_(saved["loss_sum"])
+    loop.restore(0, section("parameters", saved) | section("buffers", saved))
+    for name, parameter in loop.learner.named_parameters():
+        parameter.requires_grad_(name in place["trainable"])
+    loop.best.states, loop.best.resting = [section("best", saved)], place["resting"]
+    loop.averaging.resume(section("averages", saved), place["averaging"])
+    for index, optimiser in enumerate(loop.optimisers.values()):
+        optimiser.resume(section(f"optimiser{index}", saved))

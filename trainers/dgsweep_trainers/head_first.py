@@ -7,17 +7,17 @@ from torch import Tensor
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.loop import Loop
 from dgsweep_trainers.optimiser import Group
+from dgsweep_trainers.state import trainable
 
 
 def train_head(learner: Learner) -> None:
     """The head is all that is not the backbone (Kumar et al., 2022)."""
-    trainable = [p for p in learner.backbone.parameters() if p.requires_grad]
+    loop, free = _HeadLoop(learner), trainable(learner.backbone)
     learner.backbone.requires_grad_(False)
-    loop = _HeadLoop(learner)
     for epoch in range(loop.settings.epochs):
         loop.epoch, loop.step_in_epoch = epoch, 0
         loop.train_epoch()
-    for parameter in trainable:
+    for parameter in free.values():
         parameter.requires_grad_()
 
 
@@ -28,19 +28,20 @@ class _HeadLoop(Loop):
         super().__init__(learner, usual.model_copy(update=changes))
 
     def groups(self) -> dict[str, Group]:
-        def free(parameters: list[Tensor]) -> list[Tensor]:
-            return [parameter for parameter in parameters if parameter.requires_grad]
+        backbone = set(self.learner.backbone.parameters())
 
-        groups = {
-            name: replace(group, decayed=free(group.decayed), undecayed=free(group.undecayed))
+        def head(parameters: list[Tensor]) -> list[Tensor]:
+            return [parameter for parameter in parameters if parameter not in backbone]
+
+        return {
+            name: replace(group, decayed=head(group.decayed), undecayed=head(group.undecayed))
             for name, group in super().groups().items()
         }
-        return {name: group for name, group in groups.items() if group.parameters}
 
     def start_training(self) -> None:
         super().start_training()
         self.learner.backbone.eval()
 
     def update(self, loss: Tensor, group: str = "model") -> None:
-        if group in self.optimisers and loss.requires_grad:
+        if loss.requires_grad:
             super().update(loss, group)

@@ -1,6 +1,6 @@
 """A method bound to a backbone: the mathematics that the loop optimises."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -10,10 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dgsweep_trainers.architectures.backbone import Backbone
+from dgsweep_trainers.architectures.word_table import WordTable
 from dgsweep_trainers.examples import Examples, Texts
+from dgsweep_trainers.inheritance import FirstState, grown, taken_over
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.optimiser import Group
 from dgsweep_trainers.settings import MethodSettings
+from dgsweep_trainers.state import checksum, load, loadable, state
 from dgsweep_trainers.streams import stream, stream_seed
 from dgsweep_trainers.validation import validation_scores
 from dgsweep_trainers.weights import WORD_ROWS, Weights
@@ -62,7 +65,62 @@ class Learner(nn.Module):
             self.class_weights = job.runtime.tensor(job.train.balancing_weights(job.classes))
         self.backbone: Backbone = job.architecture.build(job)
         self.head = self.backbone.new_head(job.classes)
+        self._first_states = [FirstState() for _ in job.members]
+        self._note_first_state(state(self), ())
+        # A subclass's `__init__` may read these weights. What it adds is inherited in `set_up`.
         self.inherit()
+        self._base_state = state(self)
+        # The names of the parameters and buffers that a subclass has added.
+        self.additions: list[str] = []
+
+    # The start of a stage
+
+    def set_up(self) -> None:
+        """Follows the `__init__` of every subclass, when the model is built."""
+        base, now, runtime = self._base_state, state(self), self.job.runtime
+        self.additions = [name for name, tensor in now.items() if base.get(name) is not tensor]
+        # A layer that a subclass has only wrapped has a new name, but is no constant of its own.
+        wrapped = set(base.values())
+        still = [n for n in self.additions if not (now[n].requires_grad or now[n] in wrapped)]
+        self._base_state = {}
+        self.to(runtime.dtype)
+        self._note_first_state(self.additions, still)
+        self._take_over(self.additions)
+        if parent := self.job.members[0].parent:
+            late = {n: t for n, t in grown(parent.weights).items() if n not in now}
+            self.load_member(0, {name: t for name, t in late.items() if self.inherits(name)})
+        self.to(runtime.device, runtime.dtype)
+        self.before_training()
+
+    def inherit(self) -> None:
+        """Starts each member that has a parent from that parent's state."""
+        self._take_over(state(self))
+
+    def inherits(self, name: str) -> bool:
+        """If not, the parameter or buffer of this name starts every stage afresh."""
+        return True
+
+    def before_training(self) -> None:
+        """Called once the whole state is inherited, and is on its device."""
+
+    def _take_over(self, names: Collection[str]) -> None:
+        # The word table fills itself, as its words differ from stage to stage.
+        has_table = isinstance(getattr(self.backbone, "table", None), WordTable)
+        names = [n for n in names if self.inherits(n) and not (has_table and n == WORD_ROWS)]
+        for index, member in enumerate(self.job.members):
+            if member.parent and names:
+                self.to(self.job.runtime.device, self.job.runtime.dtype)
+                with self.only(index):
+                    now = state(self)
+                    values = taken_over({name: now[name] for name in names}, member.parent.weights)
+                self.load_member(index, values)
+
+    def _note_first_state(self, names: Collection[str], still: Collection[str]) -> None:
+        for index, first in enumerate(self._first_states):
+            with self.only(index):
+                now = state(self)
+                first.shapes |= {name: now[name].shape for name in names}
+                first.checksums |= {name: checksum(now[name]) for name in still}
 
     # Training
 
@@ -152,8 +210,9 @@ class Learner(nn.Module):
 
     def export(self) -> Weights:
         """What a child stage inherits."""
-        values = {name: value.detach().cpu().clone() for name, value in self.named_parameters()}
-        return self.backbone.portable(values)
+        last = state(self)
+        values = {name: tensor.detach().cpu().clone() for name, tensor in last.items()}
+        return self.backbone.portable(values) | self._first_states[self.members[0]].marks(last)
 
     def bequest(self, heirs: Sequence[MethodSettings]) -> Weights:
         """What the children, whose methods these are, would otherwise each work out."""
@@ -176,13 +235,21 @@ class Learner(nn.Module):
     @contextmanager
     def whole_again(self) -> Iterator[None]:
         """Undoes any `keep` on leaving."""
+        if len(self.members) == 1:
+            yield
+            return
         members, whole = self.members, [(tensor, tensor.data) for tensor in self.stacked()]
+        # A method may rebind a buffer meanwhile, to a tensor with fewer members.
+        bindings = [(module._buffers, dict(module._buffers)) for module in self.modules()]
         try:
             yield
         finally:
             self.members = members
             for tensor, data in whole:
                 tensor.data = data
+            for buffers, bound in bindings:
+                buffers.clear()
+                buffers.update(bound)
 
     @contextmanager
     def only(self, member: int) -> Iterator[None]:
@@ -191,12 +258,12 @@ class Learner(nn.Module):
                 self.keep(slice(member, member + 1))
             yield
 
-    @torch.no_grad()
-    def inherit(self) -> None:
-        """Starts each member that has a parent from that parent's weights."""
-        for index, member in enumerate(self.job.members):
-            if member.parent:
-                with self.only(index):
-                    for name, parameter in self.named_parameters():
-                        if name != WORD_ROWS:
-                            parameter.copy_(member.parent.weights[name])
+    def load_member(self, member: int, values: Weights) -> None:
+        """Sets one member's state. In a stack of several, no tensor can change its shape."""
+        if len(self.job.members) == 1:
+            values = {name: values[name] for name in loadable(self, values)}
+            load(self, values, self.job.runtime.device)
+            return
+        now = state(self)
+        for name, value in values.items():
+            now[name].data[member : member + 1] = value

@@ -1,4 +1,4 @@
-"""The one training loop. It owns the optimisers, early stopping and the best weights."""
+"""The one training loop. It owns the optimisers, early stopping and the best state."""
 
 import time
 from collections.abc import Callable
@@ -7,12 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgsweep_trainers.averaging import Averaging
+from dgsweep_trainers.averaged_state import AveragedState
+from dgsweep_trainers.best import Best
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.optimiser import Group, Optimiser
 from dgsweep_trainers.settings import TrainSettings
+from dgsweep_trainers.state import buffer_slots, drop_buffers, trainable
 from dgsweep_trainers.streams import stream, stream_seed
 from dgsweep_trainers.validation import Standing
+from dgsweep_trainers.weights import Weights
 
 
 class Loop:
@@ -27,14 +30,14 @@ class Loop:
             name: Optimiser(group, settings) for name, group in self.groups().items()
         }
         self.standings = [Standing() for _ in self.job.members]
-        self.best = [parameter.detach().clone() for parameter in learner.parameters()]
+        self.best = Best(learner)
+        self._buffer_slots = {name for name, _ in buffer_slots(learner)}
         self.epoch = self.step_in_epoch = 0
         self.steps_per_epoch = len(learner.batches(0, 0))
         self.total_steps = settings.epochs * self.steps_per_epoch
         self.loss_sum = self.job.runtime.tensor(np.zeros(len(self.job.members)))
         self.updates = 0
-        parameters: list[Tensor] = list(learner.parameters())
-        self.averaging = Averaging.of(parameters, settings, self.total_steps)
+        self.averaging = AveragedState(learner, settings, self.total_steps, self.job.runtime.device)
         self._clock = time.perf_counter()
 
     def groups(self) -> dict[str, Group]:
@@ -52,7 +55,7 @@ class Loop:
         after_step: Callable[[], None] = lambda: None,
         after_epoch: Callable[[], None] = lambda: None,
     ) -> None:
-        """Trains every member until it stops, and leaves each on its best weights."""
+        """Trains every member until it stops, and leaves each in its best state."""
         learner = self.learner
         with learner.whole_again():
             while self.epoch < self.settings.epochs:
@@ -63,9 +66,17 @@ class Loop:
                 self.epoch, self.step_in_epoch = self.epoch + 1, 0
                 if not self._drop_stopped_members():
                     break
-        kept = self.averaging.result() or self.best
-        for parameter, best in zip(learner.parameters(), kept, strict=True):
-            parameter.data, parameter.grad = best, None
+        learner.zero_grad()
+        averaged = self.averaging.result()
+        for member, values in enumerate([averaged] if averaged else self.best.result()):
+            if not self.standings[member].error:
+                self.restore(member, values)
+
+    def restore(self, member: int, values: Weights) -> None:
+        """Returns a member to an earlier state, in which some buffers may not yet have been set."""
+        self.learner.load_member(member, values)
+        if len(self.job.members) == 1:
+            drop_buffers(self.learner, values, self._buffer_slots)
 
     def train_epoch(self, after_step: Callable[[], None] = lambda: None) -> None:
         learner, job = self.learner, self.job
@@ -83,14 +94,11 @@ class Loop:
             after_step()
 
     def update(self, loss: Tensor, group: str = "model") -> None:
-        optimiser, members = self.optimisers[group], self.learner.members
-        with torch.no_grad():
-            self.learner.start_gradients(optimiser.parameters, optimiser.gradients)
-        loss.sum().backward()
-        self.job.runtime.team.average(optimiser.gradients)
-        # A method or a schedule that changes the rate trains in a stack of one.
-        factor = self.standings[members[0]].lr_factor * self.learner.lr_factor(self.epoch)
-        optimiser.step(self.settings.lr * factor, len(members))
+        optimiser = self.optimisers[group]
+        if optimiser.follow_freezing():
+            self._admit_unfrozen()
+        if optimiser.parameters:
+            self._descend(loss, optimiser)
         if group == "model":
             self.loss_sum += loss.detach()
             self.updates += 1
@@ -110,6 +118,22 @@ class Loop:
         for member in self.learner.members:
             self.standings[member].seconds += (self._clock - previous) / len(self.learner.members)
 
+    def _admit_unfrozen(self) -> None:
+        for name, parameter in trainable(self.learner).items():
+            self.best.admit(name, parameter)
+            self.averaging.admit(name, parameter)
+
+    def _descend(self, loss: Tensor, optimiser: Optimiser) -> None:
+        members = self.learner.members
+        optimiser.attach_gradients()
+        with torch.no_grad():
+            self.learner.start_gradients(optimiser.parameters, optimiser.gradients)
+        loss.sum().backward()
+        self.job.runtime.team.average(optimiser.gradients)
+        # A method or a schedule that changes the rate trains in a stack of one.
+        factor = self.standings[members[0]].lr_factor * self.learner.lr_factor(self.epoch)
+        optimiser.step(self.settings.lr * factor, len(members))
+
     @torch.no_grad()
     def _validate(self) -> None:
         learner = self.learner
@@ -121,9 +145,7 @@ class Loop:
         self.updates = 0
         for position, (member, scores) in enumerate(zip(learner.members, each_scores, strict=True)):
             if self.standings[member].observe(train_losses[position], scores, self.settings):
-                for parameter, best in zip(learner.parameters(), self.best, strict=True):
-                    current = parameter.view(len(learner.members), -1)[position]
-                    best.view(len(self.standings), -1)[member] = current
+                self.best.keep(position)
         self.standings[0].stopped |= self.averaging.has_ended()
         self.charge_time()
 
@@ -140,6 +162,7 @@ class Loop:
         members = self.learner.members
         going = [at for at, member in enumerate(members) if not self.standings[member].stopped]
         if 0 < len(going) < len(members):
+            self._admit_unfrozen()
             self.learner.keep(going)
             self.loss_sum = self.loss_sum[going]
             for optimiser in self.optimisers.values():

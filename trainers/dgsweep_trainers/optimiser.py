@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dgsweep_trainers.settings import TrainSettings
+from dgsweep_trainers.weights import Weights, prefixed, section
 
 # The defaults of Keras and TensorFlow, with which the adaptation baselines were published.
 _RMSPROP_DECAY, _RMSPROP_EPSILON, _ADAGRAD_START = 0.9, 1e-6, 0.1
@@ -26,39 +27,66 @@ class Group:
 
 
 class Optimiser:
-    """Calls torch's fused kernel itself, because torch.optim cannot drop members from a stack."""
+    """Calls torch's fused kernel itself, because torch.optim cannot drop members from a stack.
+
+    `parameters` are those of the group that are not frozen. As in torch.optim, each has moments
+    from its first step on and a count of its own steps, which wait for it while it is frozen.
+    """
 
     def __init__(self, group: Group, settings: TrainSettings) -> None:
-        self._group, self._settings = group, settings
-        self.parameters = group.parameters
-        self._renew_gradients()
-        adam = self.parameters if settings.optimizer == "adamw" else []
-        self._means = [torch.empty_like(parameter) for parameter in adam]
-        scaled = self.parameters if settings.optimizer != "sgd" else []
-        self._squares = [torch.empty_like(parameter) for parameter in scaled]
-        self._steps = torch.zeros((), device=self.parameters[0].device)
-        self.restart()
+        self._group, self._settings, self._all = group, settings, group.parameters
+        # By place in the group.
+        self._all_means: dict[int, Tensor] = {}
+        self._all_squares: dict[int, Tensor] = {}
+        self._all_steps = torch.zeros(
+            len(self._all), device=self._all[0].device if self._all else None
+        )
+        self._arrange()
 
-    def state(self) -> list[Tensor]:
-        return [self._steps, *self._means, *self._squares]
+    def follow_freezing(self) -> bool:
+        """Says whether any parameter has been frozen or unfrozen since the last call."""
+        if self._is_free == [parameter.requires_grad for parameter in self._all]:
+            return False
+        self._arrange()
+        return True
+
+    def attach_gradients(self) -> None:
+        """A parameter has a buffer in each of its groups, and `zero_grad` takes that away."""
+        for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
+            if parameter.grad is not gradient:
+                parameter.grad = gradient
+
+    def saved(self) -> Weights:
+        tensors = {"steps": self._all_steps}
+        for kind, moments in (("means", self._all_means), ("squares", self._all_squares)):
+            tensors |= prefixed(kind, {str(place): moment for place, moment in moments.items()})
+        return tensors
+
+    def resume(self, saved: Weights) -> None:
+        self._all_steps.copy_(saved["steps"])
+        for kind, moments in (("means", self._all_means), ("squares", self._all_squares)):
+            for name, moment in section(kind, saved).items():
+                if (place := int(name)) not in moments:
+                    moments[place] = torch.empty_like(self._all[place])
+                moments[place].copy_(moment)
 
     def restart(self) -> None:
-        torch._foreach_zero_(self.state())
-        if self._settings.optimizer == "adagrad":
-            torch._foreach_add_(self._squares, _ADAGRAD_START)
+        torch._foreach_zero_([self._all_steps, *self._all_means.values()])
+        for square in self._all_squares.values():
+            square.fill_(self._first_square)
 
     def keep(self, members: list[int]) -> None:
         """Follows the parameters, which have just been cut down to these members."""
-        self._means = [mean[members] for mean in self._means]
-        self._squares = [square[members] for square in self._squares]
-        self._renew_gradients()
+        for moments in (self._all_means, self._all_squares):
+            moments |= {place: moment[members] for place, moment in moments.items()}
+        self._arrange()
 
     @torch.no_grad()
     def step(self, lr: float, members: int) -> None:
         if self._settings.clip is not None:
             self._clip(self._settings.clip, members)
-        self._steps += 1
-        split = len(self._group.decayed)
+        self._all_steps += self._increments
+        split = self._decayed
         for part, decay in ((slice(split), self._settings.weight_decay), (slice(split, None), 0.0)):
             if self.parameters[part]:
                 self._update(part, lr * self._group.lr_factor, decay)
@@ -81,7 +109,7 @@ class Optimiser:
             parameters,
             gradients,
             squares,
-            [self._steps] * len(parameters),
+            self._steps[part],
             lr=lr,
             lr_decay=0.0,
             weight_decay=0.0,
@@ -98,7 +126,7 @@ class Optimiser:
             gradients,
             self._squares[part],
             [],
-            [torch.full_like(self._steps, 1e6)] * len(parameters),
+            [self._all_steps.new_full((), 1e6)] * len(parameters),
             lr=lr,
             beta1=0.0,
             beta2=_RMSPROP_DECAY,
@@ -116,7 +144,7 @@ class Optimiser:
             self._means[part],
             self._squares[part],
             [],
-            [self._steps] * len(parameters),
+            self._steps[part],
             lr=lr,
             beta1=self._group.betas[0],
             beta2=self._group.betas[1],
@@ -133,7 +161,27 @@ class Optimiser:
         for gradient in by_member:
             gradient.mul_(scale)
 
-    def _renew_gradients(self) -> None:
+    @property
+    def _first_square(self) -> float:
+        return _ADAGRAD_START if self._settings.optimizer == "adagrad" else 0.0
+
+    def _arrange(self) -> None:
+        """Lists, for the kernels, what belongs to the parameters that are not frozen."""
+        kind = self._settings.optimizer
+        self._is_free = [parameter.requires_grad for parameter in self._all]
+        free = [place for place, is_free in enumerate(self._is_free) if is_free]
+        self.parameters = [self._all[place] for place in free]
+        self._decayed = sum(self._is_free[: len(self._group.decayed)])
+        self._steps = [self._all_steps[place] for place in free]
+        self._increments = self._all_steps.new_tensor(self._is_free)
+        self._means = self._moments(self._all_means, free if kind == "adamw" else [], 0.0)
+        scaled = free if kind != "sgd" else []
+        self._squares = self._moments(self._all_squares, scaled, self._first_square)
         self.gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
-        for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
-            parameter.grad = gradient
+        gradients = iter(self.gradients)
+        for parameter in self._all:
+            parameter.grad = next(gradients) if parameter.requires_grad else None
+
+    def _moments(self, known: dict[int, Tensor], places: list[int], first: float) -> list[Tensor]:
+        known |= {at: torch.full_like(self._all[at], first) for at in places if at not in known}
+        return [known[place] for place in places]

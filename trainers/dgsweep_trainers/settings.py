@@ -134,6 +134,11 @@ class MethodSettings(Component):
     def check(self) -> None:
         """Raises ValueError if its settings, each valid, do not go together."""
 
+    def build(self, *arguments: Any) -> Any:
+        model = super().build(*arguments)
+        model.set_up()
+        return model
+
     def phases(self) -> int:
         """How many stages in a row train on the same domains, unless the course is sequential."""
         return 1

@@ -19,6 +19,9 @@ class Solver(nn.Module):
         self.diagnostics: dict[str, float] = {}
         self.on_progress: Callable[[float], None] = lambda fraction: None
 
+    def set_up(self) -> None:
+        """Follows `__init__`. A solver inherits nothing."""
+
     @abstractmethod
     def fit(self) -> None: ...
 

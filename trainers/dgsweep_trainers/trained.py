@@ -5,18 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dgsweep_trainers.architectures.word_table import WordTable
 from dgsweep_trainers.examples import Examples, Texts
-from dgsweep_trainers.job import Job, Member
+from dgsweep_trainers.job import Inheritance, Job, Member
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
 from dgsweep_trainers.solver import Solver
-from dgsweep_trainers.weights import Weights
+from dgsweep_trainers.state import load, state
+from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights, prefixed, section
 
 Model = Learner | Solver
 VECTORS = "vectors"
 _TABLE = "backbone.table."
+# What a model needs of its parent to be built, if it has layers that a first stage lacks.
+_PARENT, _STAGES = "parent", "parent-stages"
 
 
 def stand_in_examples(domains: Sequence[str], classes: int) -> Examples:
@@ -27,26 +29,43 @@ def stand_in_examples(domains: Sequence[str], classes: int) -> Examples:
 
 
 def state_of(model: Model) -> Weights:
-    """All that it predicts with. What only training needs, such as EWC's anchor, is left out."""
-    tensors = _tensors(model)
-    state = {name: tensors[name].detach().cpu() for name in _tensors(_untrained(model.job))}
+    """Its state and the other buffers that it predicts with, which EWC's anchor is not."""
+    blank, values = _untrained(model.job), {}
+    parent = model.job.members[0].parent
+    if parent and state(blank).keys() != state(model).keys():
+        weights = parent.weights
+        if _table(model):
+            # The padding's row alone, which leaves the trained vectors as they are.
+            weights = weights | {name: weights[name][:1] for name in (WORD_IDS, WORD_ROWS)}
+        values = prefixed(_PARENT, weights) | {_STAGES: torch.tensor(parent.stages)}
+        blank = _untrained(model.job, values)
+    wanted = _tensors(blank)
+    own = {name: tensor for name, tensor in _tensors(model).items() if name in wanted}
+    tensors = _without_table(model, wanted | own | state(model))
+    values |= {name: tensor.detach().cpu() for name, tensor in tensors.items()}
     if (first := model.job.vectors) is not None:
-        table = getattr(getattr(model, "backbone", None), "table", None)
-        if isinstance(table, WordTable):
-            state[VECTORS] = table.read(np.arange(len(first))[None])[0].cpu()
+        if table := _table(model):
+            values[VECTORS] = table.read(np.arange(len(first))[None])[0].cpu()
         else:
-            state[VECTORS] = torch.tensor(first)
-    return state
+            values[VECTORS] = torch.tensor(first)
+    return values
 
 
-def restored(job: Job, state: Weights, elsewhere: str | None = None) -> Model:
+def restored(job: Job, values: Weights, elsewhere: str | None = None) -> Model:
     """The model loads the tensors whose names start with `elsewhere` by itself."""
-    model = _untrained(replace(job, vectors=state[VECTORS].numpy() if VECTORS in state else None))
-    for name, tensor in _tensors(model).items():
-        if not (elsewhere and name.startswith(elsewhere)):
-            tensor.data = state[name]
-    on_device = isinstance(model, Learner)
-    return (model.to(job.runtime.device, job.runtime.dtype) if on_device else model).eval()
+    job = replace(job, vectors=values[VECTORS].numpy() if VECTORS in values else None)
+    model = _untrained(job)
+    loaded = {n: t for n, t in _tensors(model).items() if elsewhere and n.startswith(elsewhere)}
+    own = {n: t for n, t in values.items() if n.split("/")[0] not in (VECTORS, _PARENT, _STAGES)}
+    if _STAGES in values:
+        model, own = _untrained(job, values), loaded | own
+    if missing := _tensors(model).keys() - own.keys() - loaded.keys():
+        raise KeyError(min(missing))
+    if isinstance(model, Solver):
+        load(model, own, torch.device("cpu"))
+        return model.eval()
+    model.load_member(0, own)
+    return model.to(job.runtime.device, job.runtime.dtype).eval()
 
 
 def probabilities(model: Model, texts: Texts) -> np.ndarray:
@@ -55,15 +74,25 @@ def probabilities(model: Model, texts: Texts) -> np.ndarray:
     return np.exp(model.evaluate(model.outputs, texts)[MAIN_OUTPUT][0])
 
 
-def _untrained(job: Job) -> Model:
+def _untrained(job: Job, values: Weights | None = None) -> Model:
+    """A first stage, unless it is given values that hold a parent."""
     few, method = stand_in_examples(job.domains, job.classes), job.members[0].method
-    members = (Member(method, seed=0),)
+    parent = Inheritance(section(_PARENT, values), few, int(values[_STAGES])) if values else None
+    members = (Member(method, seed=0, parent=parent),)
     bare = replace(job, members=members, train=few, validation=few, source_text=None, earlier=())
     return method.build(replace(bare, unlabelled=few.texts if method.access != "none" else None))
 
 
-def _tensors(model: Model) -> dict[str, Tensor]:
+def _table(model: Model) -> WordTable | None:
+    table = getattr(getattr(model, "backbone", None), "table", None)
+    return table if isinstance(table, WordTable) else None
+
+
+def _tensors(model: Model) -> Weights:
+    return _without_table(model, {**dict(model.named_parameters()), **dict(model.named_buffers())})
+
+
+def _without_table(model: Model, tensors: Weights) -> Weights:
     """The word table's rows are among the vectors."""
-    has_table = isinstance(getattr(getattr(model, "backbone", None), "table", None), WordTable)
-    named = (*model.named_parameters(), *model.named_buffers())
-    return {name: t for name, t in named if not (has_table and name.startswith(_TABLE))}
+    has_table = _table(model) is not None
+    return {name: t for name, t in tensors.items() if not (has_table and name.startswith(_TABLE))}

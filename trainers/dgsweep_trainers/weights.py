@@ -20,11 +20,10 @@ def section(prefix: str, weights: Weights) -> Weights:
 
 
 def add(first: Weights, second: Weights) -> Weights:
-    """The sum, in which a missing word row counts as zero. `second` may be empty."""
-    if not second:
-        return first
-    total = {name: first[name] + second[name] for name in first.keys() - {WORD_ROWS, WORD_IDS}}
-    if WORD_IDS in first:
+    """The sum, in which a missing tensor or word row counts as zero."""
+    shared = [name for name in first if name in second and name not in (WORD_ROWS, WORD_IDS)]
+    total = second | first | {name: first[name] + second[name] for name in shared}
+    if WORD_IDS in first and WORD_IDS in second:
         ids, slots = torch.cat([first[WORD_IDS], second[WORD_IDS]]).unique(return_inverse=True)
         rows = torch.cat([first[WORD_ROWS], second[WORD_ROWS]])
         total[WORD_IDS] = ids

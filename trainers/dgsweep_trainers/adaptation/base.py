@@ -10,6 +10,7 @@ from dgsweep_trainers.architectures.layers import keep_mask
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.optimiser import Group
+from dgsweep_trainers.weights import WORD_IDS, Weights
 
 # Rounding the number of rows keeps the matrix library to a few compiled shapes.
 _SHAPE_STEP = 32
@@ -24,6 +25,10 @@ class Network(Backbone):
     def new_head(self, classes: int) -> nn.Module:
         return glorot_linear(self.width, classes)
 
+    def portable(self, values: Weights) -> Weights:
+        """Every stage finds the ids of its frequent words for itself."""
+        return {name: value for name, value in values.items() if name != WORD_IDS}
+
 
 class Baseline(Learner):
     def __init__(self, job: Job) -> None:
@@ -34,16 +39,10 @@ class Baseline(Learner):
         return {"model": self.group_of(self)}
 
     def group_of(self, *modules: nn.Module, lr_factor: float = 1.0) -> Group:
-        trained = [p for module in modules for p in module.parameters() if p.requires_grad]
+        trained = [p for module in modules for p in module.parameters()]
         table = self.backbone.word_vectors()
         decayed = [p for p in trained if p is not table]
         return Group([*decayed], [p for p in trained if p is table], lr_factor=lr_factor)
-
-    def start_gradients(self, parameters: list[Tensor], gradients: list[Tensor]) -> None:
-        # ACAN and DSR put a parameter in several groups, and each has its own gradient buffer.
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = gradient
-        super().start_gradients(parameters, gradients)
 
 
 class Dropout(nn.Dropout):

@@ -84,10 +84,11 @@ class DomainAttention(nn.Module):
 class Branch(nn.Module):
     """One domain's memory of its training texts, and its own head."""
 
+    memory: Tensor
+
     def __init__(self, texts: int, width: int, classes: int) -> None:
         super().__init__()
-        # A parameter, so that the best epoch's memory is kept with the best epoch's weights.
-        self.memory = nn.Parameter(torch.zeros(texts, width), requires_grad=False)
+        self.register_buffer("memory", torch.zeros(texts, width))
         self.head = nn.Linear(2 * width, classes)
 
     def with_context(self, representations: Tensor) -> Tensor:
@@ -232,5 +233,5 @@ def recognition_cost(log_posterior: Tensor, domains: Tensor) -> Tensor:
 
 
 def start_uniformly(*modules: nn.Module) -> None:
-    for parameter in (p for module in modules for p in module.parameters() if p.requires_grad):
+    for parameter in (p for module in modules for p in module.parameters()):
         nn.init.uniform_(parameter, -_FIRST_WEIGHT_BOUND, _FIRST_WEIGHT_BOUND)

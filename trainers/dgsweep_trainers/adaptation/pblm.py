@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from dgsweep_trainers.adaptation.base import Baseline, Network
@@ -39,12 +38,8 @@ class PivotEncoder(Network):
 class PivotStage(Baseline):
     """Takes over its parent's encoder. All stages read the same text, so their words agree."""
 
-    @torch.no_grad()
-    def inherit(self) -> None:
-        if parent := self.job.members[0].parent:
-            self.to(self.job.runtime.dtype)
-            for name, parameter in self.backbone.named_parameters("backbone"):
-                parameter.copy_(parent.weights[name])
+    def inherits(self, name: str) -> bool:
+        return name.startswith("backbone.")
 
     def states(self, texts: Texts) -> Tensor:
         return self.features(texts).rows

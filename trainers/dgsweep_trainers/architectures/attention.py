@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dgsweep_trainers.architectures.products import refuse_second_derivatives
+
 # A piece has a fixed cost, which this many tokens repay.
 _TOKENS_PER_PIECE = 1024
 # Rounding the pieces' lengths keeps the matrix library to a few compiled shapes.
@@ -75,6 +77,7 @@ class Attention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        refuse_second_derivatives("te")
         [gradient], kept = gradients, ctx.saved_tensors
         d_qkv = gradient.new_empty(*gradient.shape[:2], 3 * gradient.shape[2])
         for index, piece in enumerate(ctx.pieces):

@@ -13,6 +13,16 @@ def is_shared(weight: Tensor) -> bool:
     return len(weight) > 1 and weight.stride(0) == 0
 
 
+def refuse_second_derivatives(network: str) -> None:
+    """For a backward pass that is written out by hand, which autograd cannot go through."""
+    # A backward pass records a graph only if it was called with `create_graph`.
+    if torch.is_grad_enabled():
+        raise ValueError(
+            f"{network} has no second derivatives, which a penalty on its gradients needs; use"
+            " cnn, or an architecture from a plug-in"
+        )
+
+
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Multiplies [models, rows, inputs] by [models, inputs, outputs], in the former's precision."""
     weight = weight.to(x.dtype)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dgsweep_trainers.architectures.graphs import Replayed
-from dgsweep_trainers.architectures.products import is_shared
+from dgsweep_trainers.architectures.products import is_shared, refuse_second_derivatives
 
 
 def suits_library(weight: Tensor) -> bool:
@@ -45,6 +45,7 @@ class Recurrence(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
+        refuse_second_derivatives("on a GPU, the LSTM")
         return _backward(gradients[0], *ctx.saved_tensors)
 
 

@@ -101,7 +101,8 @@ class WordTable(nn.Module):
 
     def forward(self, texts: Texts) -> Words:
         ids, positions = _distinct_words(texts, len(self._first))
-        learning = self.training and torch.is_grad_enabled() and not self._frozen
+        is_free = self.rows.requires_grad and not self._frozen
+        learning = is_free and self.training and torch.is_grad_enabled()
         tensor = self._runtime.tensor
         return Words(
             ids,

@@ -5,11 +5,12 @@ import torch
 from dgsweep_trainers.examples import Examples
 from dgsweep_trainers.generalization.erm import ERM
 from dgsweep_trainers.learner import Stepper
+from dgsweep_trainers.state import trainable
 
 
 class Fish(ERM):
     def step(self, batch: Examples, loop: Stepper) -> None:
-        parameters = [parameter.data for parameter in self.parameters()]
+        parameters = [parameter.data for parameter in trainable(self).values()]
         before = [parameter.clone() for parameter in parameters]
         for source in range(self.sources):
             super().step(batch[batch.domains == source][None], loop)

@@ -11,6 +11,7 @@ from torch.func import functional_call
 from dgsweep_trainers.architectures.word_level import WordLevel
 from dgsweep_trainers.examples import PAD, Examples
 from dgsweep_trainers.learner import Learner
+from dgsweep_trainers.state import buffers, copied, load, trainable
 from dgsweep_trainers.streams import stream_seed
 from dgsweep_trainers.team import ALONE
 from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights
@@ -25,15 +26,21 @@ _AT_ONCE = {"cpu": (2**25, 2**12), "cuda": (2**28, 2**16)}
 def fisher_information(learner: Learner, examples: Examples, per_batch: bool = False) -> Weights:
     """The mean squared gradient of the data loss: per example without dropout, by default.
 
-    `per_batch` squares the mean gradient of unshuffled batches instead, with dropout on.
+    `per_batch` squares the mean gradient of unshuffled batches instead, with dropout on. Frozen
+    parameters have no entry.
     """
+    if not trainable(learner):
+        return {}
     size = _REFERENCE_BATCH if per_batch else 1
     groups = np.split(np.arange(len(examples)), range(size, len(examples), size))
     learner.eval()
     learner.backbone.train(per_batch)
     summed = _on_the_model_axis if isinstance(learner.backbone, WordLevel) else _one_by_one
+    # With dropout on, running statistics would follow these examples too.
+    before = copied(buffers(learner))
     with torch.enable_grad(), _weighted_for(learner, examples):
         sums = summed(learner, examples, groups)
+    load(learner, before, learner.job.runtime.device)
     return {
         name: value if name == WORD_IDS else value.cpu() / len(groups)
         for name, value in sums.items()
@@ -53,14 +60,19 @@ def _weighted_for(learner: Learner, examples: Examples) -> Iterator[None]:
 
 
 def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.ndarray]) -> Weights:
-    """Gives each group a view of the weights of its own, so one backward pass serves many."""
+    """Gives each group a view of the weights of its own, so one backward pass serves many.
+
+    Layers that a subclass has added have no model axis, so with those the groups go one by one.
+    """
     backbone, runtime = learner.backbone, learner.job.runtime
     assert isinstance(backbone, WordLevel)
     weights = {name: p.detach() for name, p in learner.named_parameters() if name != WORD_ROWS}
-    sums = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+    free = trainable(learner)
+    sums = {name: torch.zeros_like(weight) for name, weight in weights.items() if name in free}
     word_ids = np.union1d(examples.texts.packed(), [PAD])
     word_sums = runtime.tensor(np.zeros((len(word_ids), backbone.vector_size)))
-    matrices = {n for n, w in weights.items() if n.startswith("backbone.") and w.shape[-2] > 1}
+    stacked = weights.keys() - learner.additions
+    matrices = {n for n in stacked if n.startswith("backbone.") and weights[n].shape[-2] > 1}
     # They are cast before they are expanded, so that their views stay views.
     weights |= {name: weights[name].to(runtime.compute_dtype) for name in matrices}
     numbers, tokens = _AT_ONCE["cpu" if runtime.device.type == "cpu" else "cuda"]
@@ -70,7 +82,7 @@ def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.nda
     )
     # Texts of similar length go together, to spare padding.
     groups = sorted(groups, key=lambda group: (-len(group), -examples.texts.lengths[group].max()))
-    for rows in _equal_sized(groups, max(1, limit)):
+    for rows in _equal_sized(groups, 1 if learner.additions else max(1, limit)):
         batch = examples[rows]
         if backbone.training:
             backbone.reseed([_dropout_seed(learner, group) for group in rows])
@@ -78,18 +90,23 @@ def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.nda
             words = backbone.prepare(batch.texts)
         vectors = words.vectors.requires_grad_()
         views = {
-            name: weight.expand(len(rows), *weight.shape[1:]).requires_grad_()
+            name: weight.expand(len(rows), *weight.shape[1:]) if name in stacked else weight
             for name, weight in weights.items()
         }
+        measured = [views[name].requires_grad_() for name in sums]
         logits = functional_call(learner, views, replace(words, vectors=vectors))
         loss = learner.cross_entropy(logits, batch).sum()
-        of_words, *of_weights = torch.autograd.grad(loss, [vectors, *views.values()])
-        for name, gradients in zip(views, of_weights, strict=True):
+        of_words, *of_weights = torch.autograd.grad(
+            loss, [vectors, *measured], materialize_grads=True
+        )
+        for name, gradients in zip(sums, of_weights, strict=True):
             # A matrix's gradients are large and its own; a bias may share its with another.
             squares = gradients.mul_(gradients) if name in matrices else gradients.square()
-            sums[name] += squares.sum(dim=0)
+            sums[name] += squares.sum(dim=0) if name in stacked else squares
         slots = runtime.tensor(np.searchsorted(word_ids, words.ids.ravel()))
         word_sums.index_add_(0, slots, of_words.flatten(0, 1).square())
+    if WORD_ROWS not in free:
+        return sums
     word_sums[0] = 0  # padding
     return sums | {WORD_IDS: torch.from_numpy(word_ids), WORD_ROWS: word_sums}
 
@@ -97,7 +114,7 @@ def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.nda
 def _one_by_one(learner: Learner, examples: Examples, groups: list[np.ndarray]) -> Weights:
     """For encoders: one text already fills a matrix product, and one gradient is as large as the
     model. Workers share out the groups."""
-    backbone, parameters = learner.backbone, dict(learner.named_parameters())
+    backbone, parameters = learner.backbone, trainable(learner)
     sums = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
     team, backbone.team = backbone.team, ALONE
     for group in groups[team.rank :: team.size]:

@@ -59,10 +59,13 @@ class HardAttention(Learner):
         if earlier.shape[1]:
             self._protect()
 
+    def inherits(self, name: str) -> bool:
+        """Each domain learns a mask of its own."""
+        return name != "embedding"
+
     def groups(self) -> dict[str, Group]:
         undecayed: list[Tensor] = [self.backbone.word_vectors(), self.embedding]
-        moving = [p for p in self.parameters() if p.requires_grad]
-        decayed = [p for p in moving if all(p is not other for other in undecayed)]
+        decayed = [p for p in self.parameters() if all(p is not other for other in undecayed)]
         return {"model": Group(list(decayed), undecayed)}
 
     def step(self, batch: Examples, loop: Stepper) -> None:

@@ -12,6 +12,7 @@ from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.sequential.fisher import fisher_information
 from dgsweep_trainers.sequential.settings import EWC, IMMMean, IMMMode
 from dgsweep_trainers.settings import MethodSettings
+from dgsweep_trainers.state import buffers, load, trainable
 from dgsweep_trainers.weights import WORD_IDS, Weights, add, prefixed, section
 
 # Added to each domain's Fisher in IMM-Mode, so that weights without any take the plain mean.
@@ -23,21 +24,23 @@ class Pulled(Learner):
     """Minimises CE + ½ Σ stiffness · (θ − anchor)², and then merges the models for IMM.
 
     The penalty is never computed: its gradient is written straight into the gradient buffers.
+    It covers the parameters that are not frozen when the stage starts.
     """
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._names: dict[Tensor, str] = {
-            parameter: name for name, parameter in self.named_parameters()
-        }
+        self._names: dict[Tensor, str] = {}
         # By member: the Fisher summed over earlier domains, where the method has a use for it.
         self._fisher_sums: list[Weights] = [{} for _ in job.members]
         self._pulled = any(m.parent and _strength(m) is not None for m in job.members)
+
+    def before_training(self) -> None:
         if not self._pulled:
             return
+        self._names = {parameter: name for name, parameter in trainable(self).items()}
         self._sum_earlier_fishers()
-        for index, (parameter, name) in enumerate(self._names.items()):
-            parts = [self._stiffness(member, name, parameter) for member in self.members]
+        for index, parameter in enumerate(self._names):
+            parts = [self._stiffness(member, parameter) for member in self.members]
             stiffness = torch.cat(torch.broadcast_tensors(*parts))
             self.register_buffer(f"anchor{index}", parameter.detach().clone(), False)
             self.register_buffer(f"half_stiffness{index}", stiffness / 2, False)
@@ -48,7 +51,10 @@ class Pulled(Learner):
             return
         pulls = self._pulls()
         for parameter, gradient in zip(parameters, gradients, strict=True):
-            anchor, half_stiffness = pulls[parameter]
+            if (pull := pulls.get(parameter)) is None:
+                gradient.zero_()
+                continue
+            anchor, half_stiffness = pull
             # This is 2 · half_stiffness · (parameter − anchor), in one pass.
             torch.ops.aten.mse_loss_backward(
                 half_stiffness, parameter, anchor, _NO_REDUCTION, grad_input=gradient
@@ -62,14 +68,17 @@ class Pulled(Learner):
             return
         earlier, before = member.parent.stages, self._fisher_sums[index]
         fisher = fisher_information(self, self.job.train) if before else {}
+        even_share = earlier / (earlier + 1)
         for parameter, (anchor, _) in self._pulls().items():
-            share: Tensor | float = earlier / (earlier + 1)
+            if not parameter.requires_grad:
+                continue
+            share: Tensor | float = even_share
             if fisher:
-                name = self._names[parameter]
-                old = self.backbone.aligned(before, name) + earlier * _FISHER_FLOOR
-                new = self.backbone.aligned(fisher, name) + _FISHER_FLOOR
+                old = self._importance(before, parameter) + earlier * _FISHER_FLOOR
+                new = self._importance(fisher, parameter) + _FISHER_FLOOR
                 share = (old / (old + new)).to(parameter)
             parameter.lerp_(anchor, share)
+        self._merge_statistics(member.parent.weights, even_share)
         self._fisher_sums[index] = add(fisher, before)
 
     def export(self) -> Weights:
@@ -94,8 +103,27 @@ class Pulled(Learner):
         return left
 
     def _pulls(self) -> dict[Tensor, tuple[Tensor, Tensor]]:
-        buffers = list(self.buffers(recurse=False))
-        return dict(zip(self._names, zip(buffers[::2], buffers[1::2], strict=True), strict=True))
+        return {
+            parameter: (getattr(self, f"anchor{index}"), getattr(self, f"half_stiffness{index}"))
+            for index, parameter in enumerate(self._names)
+        }
+
+    def _importance(self, fisher: Weights, parameter: Tensor) -> Tensor:
+        """A parameter that was frozen when the Fisher was measured has none."""
+        name = self._names[parameter]
+        if name not in fisher:
+            return parameter.new_zeros([1] * parameter.dim())
+        return self.backbone.aligned(fisher, name).to(parameter.device)
+
+    def _merge_statistics(self, parent: Weights, share: float) -> None:
+        """The backbone's running statistics are merged with its weights. They have no Fisher."""
+        merged = {}
+        for name, own in buffers(self.backbone).items():
+            old = parent.get(f"backbone.{name}")
+            if old is not None and own.is_floating_point() and old.shape == own.shape:
+                mean = own.lerp(old.to(own), share)
+                merged[name] = mean.where(mean.isfinite(), own)
+        load(self.backbone, merged, self.job.runtime.device)
 
     def _sum_earlier_fishers(self) -> None:
         computed: dict[tuple[int, str], Weights] = {}
@@ -108,6 +136,9 @@ class Pulled(Learner):
                 self._fisher_sums[index] = carried
                 continue
             fisher = section(f"{estimator}-fisher", parent.weights)
+            if fisher.keys() - {WORD_IDS} != set(self._names.values()):
+                # The parent had other parameters, or had frozen others.
+                fisher = {}
             if not (fisher := fisher or computed.get((id(parent), estimator), {})):
                 with self.only(index):
                     fisher = fisher_information(self, parent.train, estimator == "per-batch")
@@ -115,14 +146,14 @@ class Pulled(Learner):
             self._fisher_sums[index] = add(fisher, carried)
             self.diagnostics[index]["mean_fisher"] = _mean(fisher)
 
-    def _stiffness(self, index: int, name: str, parameter: Tensor) -> Tensor:
+    def _stiffness(self, index: int, parameter: Tensor) -> Tensor:
         member = self.job.members[index]
         strength = _strength(member) or 0.0
         if not (member.parent and isinstance(member.method, EWC)):
             return parameter.new_full([1] * parameter.dim(), strength)
         if member.method.memory == "mean":
             strength /= member.parent.stages
-        return (strength * self.backbone.aligned(self._fisher_sums[index], name)).to(parameter)
+        return (strength * self._importance(self._fisher_sums[index], parameter)).to(parameter)
 
 
 def _estimator(method: MethodSettings, merged: bool) -> str | None:
@@ -142,4 +173,4 @@ def _strength(member: Member) -> float | None:
 
 def _mean(fisher: Weights) -> float:
     values = [value for name, value in fisher.items() if name != WORD_IDS]
-    return sum(float(value.sum()) for value in values) / sum(value.numel() for value in values)
+    return sum(float(value.sum()) for value in values) / max(1, sum(map(torch.numel, values)))

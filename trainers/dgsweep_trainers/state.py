@@ -1,0 +1,84 @@
+"""The training state of a model: what `state_dict` holds, with a tied parameter only once.
+
+The best epoch, averaging, checkpoints, inheritance and export all go by this. Each asks afresh and
+by name, because a method may rebind a buffer, resize it, or register it late.
+"""
+
+import zlib
+from collections.abc import Collection, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from dgsweep_trainers.weights import Weights
+
+
+def state(model: nn.Module) -> Weights:
+    return {**dict(model.named_parameters()), **buffers(model)}
+
+
+def trainable(model: nn.Module) -> Weights:
+    """The parameters that are not frozen. No others are decayed, stepped or measured."""
+    return {name: p for name, p in model.named_parameters() if p.requires_grad}
+
+
+def buffers(model: nn.Module) -> Weights:
+    """The persistent ones. A model works out the others for itself."""
+    return {name: buffer for name, buffer in buffer_slots(model) if buffer is not None}
+
+
+def buffer_slots(model: nn.Module) -> Iterator[tuple[str, Tensor | None]]:
+    """The persistent buffers, with those that are None for now, which torch does not list."""
+    for path, owner in model.named_modules():
+        for name, buffer in owner._buffers.items():
+            if name not in owner._non_persistent_buffers_set:
+                yield f"{path}.{name}" if path else name, buffer
+
+
+def copied(tensors: Weights) -> Weights:
+    return {name: tensor.detach().clone() for name, tensor in tensors.items()}
+
+
+def loadable(model: nn.Module, names: Collection[str]) -> list[str]:
+    """Those of the names whose module the model has."""
+    paths = {path for path, _ in model.named_modules()}
+    return [name for name in names if name.rpartition(".")[0] in paths]
+
+
+def load(model: nn.Module, values: Weights, device: torch.device) -> None:
+    """Gives the model copies of the values, in their shapes. A new name becomes a buffer."""
+    loaded: set[Tensor] = set()
+    for name, value in values.items():
+        owner, attribute = _place(model, name)
+        tensor = getattr(owner, attribute, None)
+        if isinstance(tensor, nn.Parameter) and tensor.shape == value.shape:
+            tensor.data.copy_(value)
+            continue
+        copy = value.detach().to(device, copy=True)
+        # Two buffers that are one tensor now may have been two when the values were taken.
+        if tensor is None or (tensor in loaded and not torch.equal(tensor, copy)):
+            owner.register_buffer(attribute, copy)
+        else:
+            # Writing into it could change another tensor, of which it is a view.
+            tensor.data = copy
+            loaded.add(tensor)
+
+
+def drop_buffers(model: nn.Module, kept: Collection[str], slots: Collection[str]) -> None:
+    """Removes the buffers that are not `kept`. Those among the `slots` become None."""
+    for name in buffers(model).keys() - set(kept):
+        if name in slots:
+            setattr(*_place(model, name), None)
+        else:
+            delattr(*_place(model, name))
+
+
+def checksum(tensor: Tensor, start: int = 0) -> int:
+    # As bytes, because NumPy has no bfloat16.
+    flat = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
+    return zlib.crc32(flat.view(torch.uint8).numpy().data, start)
+
+
+def _place(model: nn.Module, name: str) -> tuple[nn.Module, str]:
+    path, _, attribute = name.rpartition(".")
+    return model.get_submodule(path), attribute
