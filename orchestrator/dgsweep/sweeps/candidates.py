@@ -10,8 +10,10 @@ from typing import Any
 
 from dgsweep.errors import SettingError
 from dgsweep.sweeps.checking import checked
+from dgsweep.sweeps.document import Place
 from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.own_defaults import train_defaults
+from dgsweep.sweeps.precedence import follows_train
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import counted
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, Range, TrainSettings
@@ -77,14 +79,22 @@ class Pairing:
             defaults["monitor"] = self.sweep.metric
         return defaults
 
+    def train_holder(self, name: str) -> Place | None:
+        """The place of the `train` from which this pair takes a setting, if it takes it."""
+        if name in self.method.train:
+            return (*self.method.place, "train")
+        if not follows_train(self.method.kind, name):
+            return None
+        if name in self.architecture.train:
+            return (*self.architecture.place, "train")
+        return ("train",) if name in self.sweep.train else None
+
     def _given(self) -> dict[Axis, tuple[Any, ...] | Range]:
-        shared = self.sweep.train | self.architecture.train
-        if not self.method.kind.takes_steps:
-            shared = {key: values for key, values in shared.items() if key == "class_weights"}
+        train = self.sweep.train | self.architecture.train | self.method.train
         parts = {
             "architecture": self.architecture.settings,
             "method": self.method.settings,
-            "train": shared | self.method.train,
+            "train": {name: values for name, values in train.items() if self.train_holder(name)},
         }
         return {(part, key): v for part, space in parts.items() for key, v in space.items()}
 

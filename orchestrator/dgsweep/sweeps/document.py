@@ -34,12 +34,13 @@ class Document:
     folder: Path
     values: dict[str, Any] = field(default_factory=dict)
     lines: dict[Place, int] = field(default_factory=dict)
-    overridden: list[Place] = field(default_factory=list)
+    # The key of the --set that last gave each place its value.
+    overridden: dict[Place, str] = field(default_factory=dict)
     # Its `data` before any --set.
     first_data: Any = None
 
     def resolve_path(self, place: Place, text: str) -> str:
-        folder = Path() if self._override_of(place) else self.folder
+        folder = Path() if self.is_set(place) else self.folder
         return str((folder / os.path.expanduser(text)).absolute())
 
     @contextmanager
@@ -64,7 +65,7 @@ class Document:
         for slot in _slots(holder, parts[0], key, several=len(parts) > 1):
             if len(parts) == 1:
                 holder[slot] = copy.deepcopy(value)
-                self.overridden.append((*place, slot))
+                self.overridden[(*place, slot)] = key
                 continue
             current = holder[slot] if isinstance(holder, list) else holder.get(slot)
             if not isinstance(current, dict | list):
@@ -72,13 +73,14 @@ class Document:
                 holder[slot] = {"name": current} if isinstance(current, str) else {}
             self._assign(holder[slot], (*place, slot), parts[1:], value, key)
 
-    def _override_of(self, place: Place) -> Place | None:
-        return next((key for key in self.overridden if place[: len(key)] == key), None)
+    def is_set(self, place: Place) -> bool:
+        """Whether the value there comes from --set, and not from the file."""
+        return any(place[: len(key)] == key for key in self.overridden)
 
     def _describe(self, place: Place) -> str:
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:]
         set_below = any(key[: len(place)] == place for key in self.overridden)
-        if self._override_of(place) or (place and set_below and place not in self.lines):
+        if self.is_set(place) or (place and set_below and place not in self.lines):
             return f"--set {path}"
         known = (place[:length] for length in range(len(place), 0, -1))
         line = next((f":{self.lines[prefix]}" for prefix in known if prefix in self.lines), "")

@@ -8,6 +8,7 @@ from typing import Any
 from dgsweep.errors import InputError, SettingError
 from dgsweep.sweeps.checking import as_list, check_keys
 from dgsweep.sweeps.document import Document, Source, read_document
+from dgsweep.sweeps.effects import check_overrides
 from dgsweep.sweeps.sweep import Sweep, apply_override, read_sweep
 
 PARTS = "parts"
@@ -25,7 +26,9 @@ class Programme:
 def load_programme(source: Source, overrides: Sequence[str] = ()) -> Programme:
     document = read_document(source)
     if PARTS not in document.values:
-        return Programme(document.name, (read_sweep(document, overrides),), has_parts=False)
+        sweep = read_sweep(document, overrides)
+        check_overrides([sweep])
+        return Programme(document.name, (sweep,), has_parts=False)
     own = [each for each in overrides if each.lower().partition("=")[0].strip() == PARTS]
     for assignment in own:
         document.override(assignment, {})
@@ -37,7 +40,9 @@ def load_programme(source: Source, overrides: Sequence[str] = ()) -> Programme:
             raise SettingError((PARTS,), "two parts have the same name")
     for assignment in (each for each in overrides if each not in own):
         _override(parts, assignment)
-    return Programme(document.name, tuple(map(_read_part, parts)), has_parts=True)
+    sweeps = tuple(map(_read_part, parts))
+    check_overrides(sweeps)
+    return Programme(document.name, sweeps, has_parts=True)
 
 
 def _read_part(part: Document) -> Sweep:
@@ -55,7 +60,7 @@ def _part(whole: Document, index: int, item: Any) -> Document:
             raise SettingError(place, "needs a `name`")
         values = {key: value for key, value in item.items() if key != "name"}
         lines = {at[2:]: line for at, line in whole.lines.items() if at[:2] == place}
-        part = replace(whole, name=str(item["name"]), values=values, lines=lines, overridden=[])
+        part = replace(whole, name=str(item["name"]), values=values, lines=lines, overridden={})
     else:
         path = whole.resolve_path(place, str(item))
         part = read_document(path if Path(path).is_file() else str(item))

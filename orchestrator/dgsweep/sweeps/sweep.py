@@ -22,6 +22,7 @@ from dgsweep.sweeps.entries import Entry, Kind, Space, read_entries, read_space
 from dgsweep.sweeps.orderings import Orderings, read_orderings
 from dgsweep.sweeps.own_defaults import OWN_COMPONENTS, default_model, sweep_defaults
 from dgsweep.sweeps.plugins import catalog_with
+from dgsweep.sweeps.precedence import drop_overruled
 from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, Settings, TrainSettings
 
@@ -129,7 +130,13 @@ def read_sweep(document: Document, overrides: Sequence[str] = ()) -> Sweep:
         apply_override(document, assignment)
     with document.locating_errors():
         _settle_otherwise(document)
-        return _read(document)
+        sweep = _read(document)
+        if not drop_overruled(document, sweep.train, sweep.architectures, sweep.methods):
+            return sweep
+        try:
+            return _read(document)
+        except SettingError as error:
+            raise SettingError(error.path, f"with the `train` of --set, {error}") from error
 
 
 def apply_override(document: Document, assignment: str) -> None:
