@@ -78,6 +78,7 @@ def test_an_encoder_loads_in_a_stock_pipeline(kind, tiny_model, trained, tmp_pat
     api.export(swept(tmp_path, architectures=[encoder], methods=["erm"]), tmp_path / "m")
     assert_as_trained(tmp_path / "m", trained[0])
     assert ("import pipeline" in (tmp_path / "m" / "README.md").read_text()) == (kind != "t5")
+    assert len({path.stat().st_mode for path in (tmp_path / "m").iterdir()}) == 1
     assert not [path for path in (tmp_path / "m").iterdir() if b"/tmp" in path.read_bytes()]
     # The tiny RoBERTa takes the tiny tokenizer's unknown token for padding.
     texts = NEW_TEXTS[:1] if kind == "roberta" else NEW_TEXTS
@@ -127,12 +128,12 @@ def test_predict_keeps_the_columns_and_the_order(model, tmp_path, monkeypatch):
     header, *found = csv.reader(io.StringIO(printed))
     assert header[:5] == [*table[0], "new_prediction", "new_probability_bad"]
     assert [row[:3] for row in found[:-1]] == table[1:-1]
-    assert found[-2][3:] == [""] * 4
+    assert found[-2][3:7] == [""] * 4
     assert found[-1][1] == "'=1+1 great"
     assert np.mean([row[2] == row[3] for row in found[:-2]]) > 0.95
     expected = api.load(model).probabilities(row[1] for row in table[1:-2])
     np.testing.assert_allclose(
-        np.array([row[4:] for row in found[:-2]], float), expected, atol=1e-6
+        np.array([row[4:7] for row in found[:-2]], float), expected, atol=1e-6
     )
 
 
@@ -160,7 +161,9 @@ def test_predict_keeps_types_and_reads_plain_lines(model, tmp_path):
 
 
 def test_predict_refuses_bad_input_and_loses_no_file(model, tmp_path):
-    path, kept = save(tmp_path / "a.csv"), save(tmp_path / "kept.csv", [["probability_a"]])
+    path, kept = save(tmp_path / "a.csv"), tmp_path / "kept.csv"
+    dgsweep("predict", model, path, "--to", kept)
+    earlier = kept.read_text()
     mine = save(tmp_path / "mine.csv")
     assert "would overwrite" in dgsweep("predict", model, path, "--to", mine, status=2).output
     assert "would overwrite" in dgsweep("predict", model, path, "--to", path, status=2).output
@@ -168,10 +171,37 @@ def test_predict_refuses_bad_input_and_loses_no_file(model, tmp_path):
     assert "The columns are" in dgsweep("predict", model, path, "--text", "x", status=2).output
     path.write_text(path.read_text() + "1,2,3,4,5\n")
     assert "5 cells" in dgsweep("predict", model, path, "--to", kept, status=2).output
-    assert kept.read_text() == "probability_a\n"
+    assert kept.read_text() == earlier
     damaged = shutil.copytree(model, tmp_path / "damaged")
     (damaged / "dgsweep.safetensors").write_bytes(b"cut")
     assert "is damaged" in dgsweep("predict", damaged, path, status=2).output
+
+
+def test_predict_replaces_its_own_predictions_and_no_other_file(model, tmp_path):
+    path, to = save(tmp_path / "a.csv"), tmp_path / "b.csv"
+    for _ in range(2):
+        dgsweep("predict", model, path, "--to", to)
+    to.write_text(to.read_text().replace("\n", ",checked\n"))
+    churn = save(tmp_path / "churn.csv", [["customer", "probability_of_churn"], ["ann", "0.2"]])
+    for mine in (to, churn):
+        before = mine.read_bytes()
+        assert str(mine) in dgsweep("predict", model, path, "--to", mine, status=2).output
+        assert mine.read_bytes() == before
+
+
+@pytest.mark.parametrize(("suffix", "delimiter"), [(".csv", ","), (".tsv", "\t")])
+def test_guarded_predictions_join_on_the_original_text(suffix, delimiter, model, tmp_path):
+    texts = ["@bob it's great", "'@bob it's great", "=1+1", 'a "poor" one', "okay\r=1+1 é"]
+    table = [["phone", "review"], *([f"+44 {n}", text] for n, text in enumerate(texts))]
+    to = tmp_path / f"b{suffix}"
+    said = dgsweep("predict", model, save(tmp_path / "a.csv", table, ending="\r\n"), "--to", to)
+    with to.open(newline="") as file:
+        found = list(csv.DictReader(file, delimiter=delimiter))
+    originals = [[json.loads(row[f"{name}_json"]) for name in table[0]] for row in found]
+    assert originals == table[1:]
+    assert not [cell for row in found for cell in row.values() if cell.startswith(tuple("=+@"))]
+    assert "apostrophe before 7 cells" in said.stderr
+    assert "apostrophe" not in dgsweep("predict", model, save(tmp_path / "c.csv")).stderr
 
 
 def test_predict_needs_no_ray(model, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import safetensors.numpy
 
 from dgsweep.analysis.evidence import Evidence, Run
+from dgsweep.store.checksums import is_damaged
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,11 @@ class Features:
 def features_of(evidence: Evidence, run: Run, name: str) -> Features | None:
     """The stored sample of one representation, over the run's sources and its target."""
     study, trial = evidence.study, run.trial
+    data = study.store.features.read(trial.stages[-1])
+    if not data or is_damaged(data):
+        return None
     try:
-        stored = safetensors.numpy.load(study.store.features.read(trial.stages[-1]) or b"")
+        stored = safetensors.numpy.load(data)
     except safetensors.SafetensorError:
         return None
     if name not in stored:

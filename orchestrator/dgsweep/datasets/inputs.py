@@ -1,5 +1,6 @@
 """Everything that a sweep's trainers read, made no sooner than it is needed."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -70,6 +71,21 @@ class Inputs:
     def dataset(self) -> Dataset:
         return self.suite.dataset(self._shares)
 
+    @property
+    def vectors_mark(self) -> str:
+        """Says which file the vectors come from, and what it has for the words of this data."""
+        return " ".join([*self.vectors.digests.values(), self._vectors_identity])
+
+    def named_as(self, fingerprint: str, vectors_mark: str) -> "Inputs":
+        """Inputs whose readings have the names that they would have with other data."""
+        other = copy.copy(self)
+        if fingerprint != self._fingerprint:
+            other._fingerprint = fingerprint
+            if not self.vectors.size:
+                file, _, identity = vectors_mark.partition(" ")
+                other._vectors_identity = identity if file in self.vectors.digests.values() else ""
+        return other
+
     def model(self, encoder: Encoder) -> Model:
         return self._model(encoder.model, encoder.revision, encoder.trust_remote_code)
 
@@ -93,7 +109,7 @@ class Inputs:
 
     def reading(self, architecture: ArchitectureSettings, train: TrainSettings) -> Reading:
         """Checks that the architecture can work on these inputs."""
-        fingerprint = self.dataset.fingerprint if self.readable else None
+        fingerprint = self._fingerprint
         if isinstance(architecture, Encoder):
             return self._encoder_reading(architecture, train.max_tokens, fingerprint)
         if not self.readable:
@@ -157,6 +173,10 @@ class Inputs:
         self._tokenizers[name] = model
         identity = digest(fingerprint, model.identity)
         return Reading(model.pinned(encoder), identity, (name,), model.facts)
+
+    @cached_property
+    def _fingerprint(self) -> str | None:
+        return self.dataset.fingerprint if self.readable else None
 
     @cached_property
     def _words(self) -> tuple[pa.Table, pa.Array]:

@@ -4,14 +4,17 @@ import json
 from importlib.metadata import version
 
 from dgsweep.analysis.evidence import Arm
-from dgsweep.analysis.table import Table
+from dgsweep.analysis.table import Table, header_of
 from dgsweep.reports.markdown import escaped, markdown_table
 from dgsweep.serving.choice import Choice
 from dgsweep.serving.training import Trained
+from dgsweep_trainers.plugin_files import plugin_of
 from dgsweep_trainers.settings import OWN
 
 
-def model_card(choice: Choice, trained: Trained, is_stock: bool, check: str) -> str:
+def model_card(
+    choice: Choice, trained: Trained, is_stock: bool, check: str, changes: list[str]
+) -> str:
     manifest, last, dataset = choice.basis.evidence.manifest, trained.last, trained.inputs.dataset
     network = last.recipe.architecture
     reads_more = network.reads == "vectors"
@@ -48,6 +51,11 @@ def model_card(choice: Choice, trained: Trained, is_stock: bool, check: str) -> 
         limits.append(
             "The scores are from other rows than it was trained on: the data has changed."
         )
+    if changes:
+        limits.append(escaped(f"The scores are of other settings. It has {', '.join(changes)}."))
+    plugins = filter(None, (plugin_of(type(part)) for part in (network, trained.method)))
+    if packages := {name: None for plugin in plugins for name, _ in plugin.packages}:
+        limits.append(escaped(f"It imports {', '.join(packages)}, which is not in this folder."))
     if not last.recipe.model:
         limits.append("`words.json` lists every word of the data.")
     return "\n".join(
@@ -76,7 +84,7 @@ def _scores(choice: Choice) -> Table:
 
     return Table(
         title="Scores on each domain while it was held out; this model's method is first",
-        header=["method", "architecture", *targets, "mean"],
+        header=header_of(["method", "architecture"], targets, ["mean"]),
         rows=[row(arm) for arm in (choice.arm, *choice.rivals)],
         notes=[basis.describe()],
         text_columns=2,

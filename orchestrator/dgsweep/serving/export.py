@@ -1,22 +1,27 @@
 """From a store to a folder that holds the winning model."""
 
+import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from rich.console import Console
+from safetensors import SafetensorError
 
 from dgsweep.analysis.study import Study
 from dgsweep.errors import DgsweepError, InputError
-from dgsweep.files import partial_path
+from dgsweep.files import naming_errors, partial_path, remove_abandoned
 from dgsweep.serving.card import model_card
 from dgsweep.serving.choice import Choice, choose_model
 from dgsweep.serving.classifier import Classifier
 from dgsweep.serving.folder import CARD
 from dgsweep.serving.saving import save_model
-from dgsweep.serving.training import Trained, sweep_of, train_on_all
+from dgsweep.serving.scored import check_as_scored, sweep_to_export
+from dgsweep.serving.training import Trained, train_on_all
 from dgsweep.sweeps.sweep import Sweep
+from dgsweep.wording import printable
 from dgsweep_trainers.settings import OWN
 
 _TOLERANCE = 1e-3
@@ -31,34 +36,59 @@ def export_model(
     target: str | None = None,
     overrides: Sequence[str] = (),
 ) -> None:
-    if to.exists() and (not to.is_dir() or any(to.iterdir())):
-        raise InputError(f"{to} exists and is not an empty folder; remove it, or name another")
+    _check_free(to)
     choice = choose_model(study, method, architecture, can_adapt=bool(target))
-    sweep = sweep_of(choice, list(overrides))
-    for note in _notes(choice, target, sweep):
-        console.print(note, soft_wrap=True)
-    staging = partial_path(to.absolute())
-    staging.mkdir(parents=True)
-    try:
-        trained = train_on_all(sweep, choice.order, target, console)
+    sweep, candidate = sweep_to_export(choice, list(overrides))
+    inputs = sweep.inputs()
+    with sweep.document.locating_errors():
+        changes = check_as_scored(choice, sweep, candidate, inputs)
+    for note in _notes(choice, target, sweep, changes):
+        console.print(printable(note), soft_wrap=True)
+    with _writing_folder(to) as staging:
+        trained = train_on_all(sweep, candidate, inputs, choice.order, target, console)
         is_stock = save_model(trained, staging)
         check = _check(trained, staging)
-        (staging / CARD).write_text(model_card(choice, trained, is_stock, check), "utf-8")
-        staging.replace(to)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        (staging / CARD).write_text(model_card(choice, trained, is_stock, check, changes), "utf-8")
     if trained.inputs.dataset.fingerprint != study.manifest.fingerprint:
         console.print("The data is not what the sweep read; the model has the present rows.")
     console.print(f"Trained on {trained.training_rows:,} rows. {check}", soft_wrap=True)
 
 
-def _notes(choice: Choice, target: str | None, sweep: Sweep) -> list[str]:
+def _check_free(to: Path) -> None:
+    if os.path.lexists(to) and (not to.is_dir() or any(to.iterdir())):
+        raise InputError(f"{to} exists and is not an empty folder; remove it, or name another")
+
+
+@contextmanager
+def _writing_folder(to: Path) -> Iterator[Path]:
+    """Gives a hidden folder that becomes `to` once it is complete."""
+    to = to.resolve()
+    remove_abandoned(to.parent)
+    staging = partial_path(to)
+    try:
+        with naming_errors(to):
+            staging.mkdir(parents=True)
+            yield staging
+            # safetensors makes its files private, whatever the user's umask allows.
+            for path in staging.glob("*.safetensors"):
+                shutil.copymode(staging / CARD, path)
+            _check_free(to)
+            staging.replace(to)
+    except SafetensorError as error:
+        raise DgsweepError(f"cannot write {to}: {error}") from error
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _notes(choice: Choice, target: str | None, sweep: Sweep, changes: list[str]) -> list[str]:
     arm, basis = choice.arm, choice.basis
     mean = basis.mean(arm.samples.values())
     network = "" if arm.architecture == OWN else f" on {arm.architecture}"
     notes = [f"Exporting {arm.label}{network}: mean {basis.metric} {mean:.1f} on held-out domains."]
     if target and arm.access == "none":
         notes.append(f"It does not adapt, so it reads no unlabelled text of {target}.")
+    if changes:
+        notes.append(f"That score is of other settings. This model has {', '.join(changes)}.")
     if limit := getattr(sweep.suite, "max_rows", None):
         notes.append(f"It takes {limit:,} rows a domain; --set data.max_rows=null takes them all.")
     return notes

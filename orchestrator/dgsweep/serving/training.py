@@ -2,27 +2,22 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from rich.console import Console
 
-from dgsweep.analysis.winners import components_of
 from dgsweep.datasets.inputs import ROWS, Inputs
 from dgsweep.datasets.splits import Split
-from dgsweep.errors import DgsweepError, InputError, choose
+from dgsweep.errors import DgsweepError, choose
 from dgsweep.execution.jobs import failure_cause, job_of
 from dgsweep.execution.machines import allotted_cpus
 from dgsweep.execution.progress import Progress
-from dgsweep.serving.choice import Choice
-from dgsweep.sweeps.entries import Entry
-from dgsweep.sweeps.limits import pairings
-from dgsweep.sweeps.manifest import plugin_mark
+from dgsweep.sweeps.candidates import Candidate
 from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.stages import Stage, StageTree, steps_of
-from dgsweep.sweeps.sweep import Sweep, load_sweep
+from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
 from dgsweep_trainers.runtime import Runtime, default_device, tune_process
 from dgsweep_trainers.settings import MethodSettings
@@ -45,25 +40,14 @@ class Trained:
     probabilities: np.ndarray
 
 
-def sweep_of(choice: Choice, overrides: list[str]) -> Sweep:
-    manifest = choice.basis.evidence.manifest
-    values = manifest.sweep | components_of(manifest, choice.trial) | {"metric": manifest.metric}
-    sweep = load_sweep(values | {"orderings": {"sample": 1}}, overrides)
-    swept = (manifest.setups[choice.trial.architecture], manifest.methods[choice.trial.label])
-    entries: list[Entry[Any]] = [sweep.architectures[0], sweep.methods[0]]
-    for facts, entry in zip(swept, entries, strict=True):
-        if "plugin" in facts and facts["plugin"] != plugin_mark(entry).get("plugin"):
-            raise InputError(
-                f"the plug-in of {entry.label} has changed since the sweep scored it; run the"
-                " sweep again"
-            )
-    return sweep
-
-
 def train_on_all(
-    sweep: Sweep, order: tuple[str, ...], target: str | None, console: Console
+    sweep: Sweep,
+    candidate: Candidate,
+    inputs: Inputs,
+    order: tuple[str, ...],
+    target: str | None,
+    console: Console,
 ) -> Trained:
-    inputs = sweep.inputs()
     dataset = inputs.dataset
     target = target and choose("domain", target, dataset.domains, ())
     labelled = sweep.suite.domain_names()
@@ -71,15 +55,11 @@ def train_on_all(
         *(name for name in labelled if name not in order),
         *(n for n in order if n in labelled),
     )
-    with sweep.document.locating_errors():
-        [pair] = pairings(sweep)
-        candidate = pair.candidates()[0]
     method, tree = candidate.method, StageTree(inputs)
     if method.course in ("each", "last") and target in order:
         order = tuple(name for name in order if name != target)
     steps = steps_of(method, labelled if method.course == "pooled" else order)
-    methods = (method.at_stage(position + 1) for position in range(len(steps)))
-    recipes = [tree.recipe(candidate.architecture, m, candidate.train, "none") for m in methods]
+    recipes = tree.recipes(candidate.architecture, method, candidate.train, "none", len(steps))
     chain = [tree.stages[key] for key in tree.chain(recipes, steps, sweep.seeds[0], target)]
 
     inputs.check_coverage(recipes[0].tables)

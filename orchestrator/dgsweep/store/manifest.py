@@ -59,6 +59,7 @@ class Manifest:
     # The sweep's data, split, vectors and seeds, as a sweep file would give them.
     sweep: dict[str, Any]
     # By label: its `name`, its `input` (a model or word vectors) and a `description`.
+    # With a plug-in or a file of vectors, `plugin` or `vectors` says which.
     setups: dict[str, dict[str, str]]
     # By label: its `course`, its `baselines`, and the settings that are `fixed` in all its trials.
     methods: dict[str, dict[str, Any]]

@@ -26,7 +26,7 @@ def empty_manifest(sweep: Sweep, pairs: list[Pairing], inputs: Inputs) -> Manife
         }
         | ({"plugins": list(sweep.plugins)} if sweep.plugins else {})
         | ({"ensembles": list(sweep.ensembles)} if sweep.ensembles else {}),
-        setups=_setups(pairs, sweep.vectors),
+        setups=_setups(pairs, inputs),
         methods={entry.label: _method(entry) for entry in sweep.methods},
         wandb=sweep.wandb.model_dump(),
         data=sweep.suite.name,
@@ -46,22 +46,24 @@ def plugin_mark(entry: Entry[Any]) -> dict[str, str]:
     return {"plugin": plugin.identity} if plugin else {}
 
 
-def _setups(pairs: list[Pairing], vectors: str) -> dict[str, dict[str, str]]:
+def _setups(pairs: list[Pairing], inputs: Inputs) -> dict[str, dict[str, str]]:
     entries = [pair.architecture for pair in pairs]
     # Methods with their own networks share a label, which names the vectors if any reads them.
     entries.sort(key=lambda entry: entry.label == OWN and 1 + (entry.kind.reads == "vectors"))
-    return {entry.label: _setup(entry, vectors) | plugin_mark(entry) for entry in entries}
+    return {entry.label: _setup(entry, inputs) | plugin_mark(entry) for entry in entries}
 
 
-def _setup(entry: Entry[ArchitectureSettings], vectors: str) -> dict[str, str]:
+def _setup(entry: Entry[ArchitectureSettings], inputs: Inputs) -> dict[str, str]:
     if entry.kind.reads != "vectors":
         return {"name": entry.kind.name, "input": "", "description": "No word vectors."}
-    what, names = "Word vectors", (vectors,)
+    what, names, marks = "Word vectors", (inputs.vectors.source,), {}
     if issubclass(entry.kind, Encoder):
         given = entry.settings.get("model")
         what, names = "Encoder", given if isinstance(given, tuple) else (Encoder().model,)
+    elif inputs.readable and not inputs.vectors.size:
+        marks = {"vectors": inputs.vectors_mark}
     shown = " or ".join(map(shown_name, names))
-    return {"name": entry.kind.name, "input": shown, "description": f"{what}: {shown}."}
+    return {"name": entry.kind.name, "input": shown, "description": f"{what}: {shown}."} | marks
 
 
 def _method(entry: Entry[MethodSettings]) -> dict[str, Any]:

@@ -216,12 +216,9 @@ class _Planner:
         if candidate.method.course == "pooled" and has_epochs:
             rules = self._sweep.select
             epochs = "all" if "leave-one-out" in rules else "last" if "oracle" in rules else "none"
-        methods = [candidate.method.at_stage(position + 1) for position in range(length)]
         rivals = candidate.has_rivals and candidate.method.scores_target_only
-        return [
-            self.tree.recipe(candidate.architecture, method, candidate.train, epochs, rivals)
-            for method in methods
-        ]
+        parts = (candidate.architecture, candidate.method, candidate.train)
+        return self.tree.recipes(*parts, epochs, length, rivals)
 
     @cached_property
     def _study(self) -> Study | None:

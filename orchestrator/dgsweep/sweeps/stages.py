@@ -78,6 +78,19 @@ class StageTree:
         self._children: dict[tuple[object, ...], Stage] = {}
         self.recipe = cache(self._recipe)
 
+    def recipes(
+        self,
+        architecture: ArchitectureSettings,
+        method: MethodSettings,
+        train: TrainSettings,
+        epochs: Epochs,
+        length: int,
+        has_rivals: bool = False,
+    ) -> list[Recipe]:
+        """One for each stage of a chain."""
+        methods = (method.at_stage(position + 1) for position in range(length))
+        return [self.recipe(architecture, each, train, epochs, has_rivals) for each in methods]
+
     def chain(
         self,
         recipes: Sequence[Recipe],

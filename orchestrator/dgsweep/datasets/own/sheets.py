@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
+from xml.etree.ElementTree import ParseError
 
 import psutil
 import pyarrow as pa
@@ -117,7 +118,14 @@ def _reading(path: Path) -> Iterator[None]:
             f"{path} is too large to read in this machine's memory. Take a sample, or save it as"
             " CSV, JSON Lines or plain Parquet, which are read a part at a time."
         ) from error
-    except (*DAMAGE, LookupError, TypeError, RecursionError, pa.ArrowException) as error:
+    except (
+        *DAMAGE,
+        ParseError,
+        LookupError,
+        TypeError,
+        RecursionError,
+        pa.ArrowException,
+    ) as error:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
