@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import yaml
 from click.testing import CliRunner
+from hypothesis import strategies as st
 
 from dgsweep.analysis.collection import Contents
 from dgsweep.cli import main
@@ -31,6 +32,20 @@ TINY = {
     "vectors": "random-10",
     "train": {"epochs": 2, "lr": 0.02},
 }
+# The arguments of `damaged`.
+DAMAGES = st.tuples(
+    st.sampled_from(["zeros", "flip", "cut"]),
+    st.integers(0, 10**4).map(lambda n: n / 10**4),
+    st.sampled_from([1, 16, 4096]),
+)
+
+
+def damaged(data, kind, share, size):
+    """The bytes as a failing disk may leave them, from this share of the way through."""
+    at = int(share * max(0, len(data) - 1))
+    hit = data[at : at + size]
+    new = bytes(len(hit)) if kind == "zeros" else bytes(byte ^ 1 for byte in hit)
+    return data[:at] if kind == "cut" else data[:at] + new + data[at + size :]
 
 
 def build_dataset(reviews, shares):

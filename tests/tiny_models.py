@@ -17,6 +17,7 @@ CONFIGS = {
     "distilbert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24},
     # These take the general path.
     "electra": SIZES | {"embedding_size": 8},
+    "deberta-v2": SIZES,
     "t5": {"d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 2, "num_heads": 2},
     "gpt2": {"n_embd": 16, "n_layer": 1, "n_head": 2},
 }

@@ -1,12 +1,20 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
+import sentencepiece
 import torch
 import transformers
+from safetensors.torch import load_file
 
 from dgsweep.datasets.corpus import Review
+from dgsweep.datasets.demo import demo_reviews
 from dgsweep.datasets.models import Model
 from dgsweep.datasets.splits import Shares
 from dgsweep_trainers.examples import Texts
@@ -94,6 +102,46 @@ def test_a_hub_models_revision_is_in_its_identity(tmp_path, tiny_model, monkeypa
         (repository / "refs/main").write_text(commit)
         assert Model("some/model", None, False).identity == f"some/model@{commit}"
     assert Model("some/model", "a" * 40, False).identity.endswith("a" * 40)
+
+
+def test_a_model_with_only_a_sentencepiece_file_trains(tmp_path):
+    folder = save_model(tmp_path / "m", "deberta-v2", tokenizer=False)
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(review.body for review in demo_reviews(2, 50, 2)),
+        model_prefix=f"{folder}/spm",
+        vocab_size=50,
+        minloglevel=2,
+    )
+    (tmp_path / "m" / "spm.vocab").unlink()
+    options = {"architectures": [{"name": "encoder", "model": folder}], "methods": ["erm"]}
+    assert [row["status"] for row in run(tmp_path, **options, train=TRAIN)] == ["done"]
+
+
+def test_a_cached_model_with_bin_weights_is_loaded_without_a_request(tmp_path, tiny_model):
+    """transformers would ask the hub to convert it."""
+    commit = "a" * 40
+    folder = shutil.copytree(tiny_model(), tmp_path / "models--some--model" / "snapshots" / commit)
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    requests = []
+
+    class Hub(BaseHTTPRequestHandler):
+        def parse_request(self):
+            super().parse_request()
+            requests.append(self.path)
+            self.send_error(404)
+
+    code = (
+        "from dgsweep_trainers.architectures import pretrained, settings\n"
+        f"pretrained.load_model(settings.Encoder(model='some/model', revision='{commit}'))"
+    )
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_OFFLINE": "0"}
+        environment = os.environ | hub | {"HF_HUB_CACHE": str(tmp_path)}
+        subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+        server.shutdown()
+    assert requests == []
 
 
 @pytest.mark.parametrize("name", REAL_MODELS)

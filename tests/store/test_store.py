@@ -1,15 +1,20 @@
 """What every store does, in a folder and on S3."""
 
 import pickle
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 from dgsweep.errors import InputError
+from dgsweep.store.answers import Answers
 from dgsweep.store.local import LocalFiles
+from dgsweep.store.record import Record
 from dgsweep.store.store import Store
 from tests.aws import REGION
-from tests.helpers import a_record, dgsweep, results, run, sweep_file
+from tests.helpers import DAMAGES, a_record, damaged, dgsweep, results, run, sweep_file
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -34,6 +39,22 @@ def test_a_damaged_record_counts_as_absent(store, damage):
     store.files.write("records/key.parquet", damage(store.files.read("records/key.parquet")))
     assert store.read_record("key") is None
     assert not store.finished(["key"])
+
+
+@settings(max_examples=300)
+@given(DAMAGES)
+def test_no_damage_to_a_record_or_to_answers_passes_for_content(damage):
+    with tempfile.TemporaryDirectory() as folder:
+        store, about = Store(folder), {"stack": ["key"], "curve": list(range(300))}
+        record = Record(about, np.arange(3), {"final": np.eye(3, dtype=np.float32)})
+        store.write_record("key", record)
+        Answers(store.answers, "model").add({"prompt": [0.25, 0.75]})
+        for path in Path(folder).glob("*/*"):
+            path.write_bytes(damaged(path.read_bytes(), *damage))
+        if found := store.read_record("key"):
+            np.testing.assert_equal(vars(found), vars(record))
+        assert store.finished(["key"]) in ({}, {"key": about})
+        assert Answers(store.answers, "model").read() in ({}, {"prompt": [0.25, 0.75]})
 
 
 def test_a_shelf_lists_replaces_and_discards(store):

@@ -7,6 +7,7 @@ import json
 import lzma
 import unicodedata
 import zipfile
+from xml.sax.saxutils import escape
 
 import openpyxl
 import pyarrow as pa
@@ -135,6 +136,39 @@ def test_a_cell_merged_downwards_holds_for_all_its_rows(tmp_path):
     )
     assert merged.fingerprint == plain.fingerprint
     assert list(merged.corpus.left_out) == ["above the header"]
+
+
+def test_a_cell_merged_downwards_in_an_open_document(tmp_path):
+    table = sorted(rows(), key=lambda row: row[1])
+    table = [[row[1], row[2].replace("\n", " ").replace("\t", " "), row[3]] for row in table]
+
+    def cell(text, extra=""):
+        return f'<table:table-cell office:value-type="string"{extra}><text:p>{escape(text)}</text:p></table:table-cell>'  # noqa: E501
+
+    margin = '<table:table-cell table:number-columns-repeated="2"/>'
+    lines = [f'<table:table-row table:number-rows-repeated="2">{margin}</table:table-row>']
+    for number, (domain, *others) in enumerate([HEADER[1:], *table]):
+        first = cell(domain, ' table:number-rows-spanned="60"' if number else "")
+        if number and number % 60 != 1:
+            first = "<table:covered-table-cell/>"
+        lines.append(
+            f"<table:table-row>{margin}{first}{''.join(map(cell, others))}</table:table-row>"
+        )
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text", "manifest")
+    )
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", f"<manifest:manifest {spaces}/>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {spaces}><office:body><office:spreadsheet>"
+            f'<table:table table:name="one">{"".join(lines)}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    plain = save(tmp_path / "a.csv", [HEADER[1:], *table])
+    assert dataset_of(tmp_path / "a.ods").fingerprint == dataset_of(plain).fingerprint
 
 
 def test_a_merged_text_or_header_makes_no_further_row(clean, tmp_path):

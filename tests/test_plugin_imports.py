@@ -1,0 +1,132 @@
+"""The user's code that a plug-in imports is part of that plug-in."""
+
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import dgsweep as api
+from dgsweep.sweeps.plugins import catalog_with
+from tests.helpers import dgsweep, predictions, sweep_file
+
+PLUGIN = """
+from dgsweep_trainers.plugin import ERM, ERMSettings
+{imports}
+
+class Scaled(ERM):
+    def loss(self, batch, loop):
+        {late}
+        return super().loss(batch, loop) * {factor}
+
+class Settings(ERMSettings):
+    name = "scaled"
+    implementation = Scaled
+"""
+# How the plug-in reaches FACTOR, which is in the last of the files.
+FORMS = {
+    "module": ("import helper", "pass", "helper.FACTOR", {"helper.py": ""}),
+    "late": ("", "from helper import FACTOR", "FACTOR", {"helper.py": ""}),
+    "indirect": (
+        "import first as f",
+        "pass",
+        "f.FACTOR",
+        {"first.py": "from second import *", "second.py": ""},
+    ),
+    "package": (
+        "import mine.losses",
+        "pass",
+        "mine.losses.FACTOR",
+        {"mine/__init__.py": "", "mine/losses.py": "from .base import FACTOR", "mine/base.py": ""},
+    ),
+    "folder": ("from mine import base", "pass", "base.FACTOR", {"mine/base.py": ""}),
+}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    sweep_file(tmp_path, plugins=["plugin.py"], methods=["scaled"])
+    before = set(sys.modules)
+    yield
+    for name in {"helper", "first", "second", "mine", "mine.base", "mine.losses"} - before:
+        sys.modules.pop(name, None)
+
+
+def write(form, factor, folder=Path()):
+    imports, late, expression, files = FORMS[form]
+    Path("plugin.py").write_text(PLUGIN.format(imports=imports, late=late, factor=expression))
+    for name, text in (files | {list(files)[-1]: f"FACTOR = {factor}"}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+        os.utime(folder / name, (0, 0))
+
+
+def train():
+    dgsweep("run", "sweep.yaml", "--out", "out", "--in-process")
+    return set(predictions(Path("out")).values())
+
+
+def to_train():
+    return json.loads(dgsweep("plan", "sweep.yaml", "--out=out", "--json").stdout)[
+        "stages_to_train"
+    ]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_an_edit_beside_the_plug_in_trains_the_new_code(form):
+    write(form, "+1")
+    assert len(train()) == 1
+    Path("unrelated.py").write_text("FACTOR = 0")
+    assert to_train() == 0
+    write(form, "-1")
+    assert "has changed since" in dgsweep("export", "out", "--to", "model", status=2).stderr
+    assert len(train()) == 2
+
+
+def test_the_files_beside_it_reach_workers_and_the_exported_model(tmp_path):
+    write("package", "+1")
+    Path("notes.py").write_text("'private'")
+    train()
+    dgsweep("export", "out", "--to", "model")
+    sent = pickle.dumps(catalog_with(["plugin.py"]).methods["scaled"]())
+    expected = api.load("model", trust_code=True).predict(["a superb kettle"])
+    shutil.rmtree("mine")
+    Path("plugin.py").unlink()
+    code = (
+        "import pickle, sys, dgsweep; method = pickle.load(sys.stdin.buffer)\n"
+        "print(method.name, dgsweep.load('model', trust_code=True).predict(['a superb kettle']))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], input=sent, capture_output=True)
+    assert done.stdout.decode() == f"scaled {expected}\n", done.stderr
+    assert not list(Path("model").rglob("notes.py"))
+
+
+def test_an_edit_to_a_package_elsewhere_on_the_path_is_noticed(tmp_path, monkeypatch):
+    write("package", "+1", tmp_path / "library")
+    monkeypatch.syspath_prepend(tmp_path / "library")
+    monkeypatch.setattr("dgsweep_trainers.plugin_files._first_digests", {}, raising=False)
+    train()
+    write("package", "-1", tmp_path / "library")
+    # This process still holds the old code, and a new one plans with the new.
+    assert "Start Python again" in dgsweep("plan", "sweep.yaml", status=2).stderr
+    monkeypatch.setattr("dgsweep_trainers.plugin_files._first_digests", {})
+    assert to_train() == 1
+
+
+def test_a_fault_in_a_file_beside_it_is_placed_there():
+    write("module", "1\nFACTOR = nothing")
+    assert "helper.py:2: NameError" in dgsweep("plan", "sweep.yaml", status=2).stderr
+    write("module", "1\n\n)")
+    assert "helper.py:3: SyntaxError" in dgsweep("plan", "sweep.yaml", status=2).stderr
+
+
+def test_a_file_beside_it_does_not_hide_an_installed_package():
+    Path("plugin.py").write_text(PLUGIN.format(imports="import torch", late="", factor="torch.pi"))
+    Path("torch.py").write_text("raise SystemExit")
+    assert len(train()) == 1
