@@ -11,7 +11,7 @@ from dgsweep_trainers.catalog import ARCHITECTURES
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.sequential.settings import Init
 from dgsweep_trainers.settings import TrainSettings
-from tests.trainers.toys import SHAPES, TARGET, VECTORS, build, toy_job, train
+from tests.trainers.toys import SHAPES, TARGET, VECTORS, build, on_device, toy_job, train
 
 
 @pytest.mark.parametrize("architecture", SHAPES)
@@ -117,3 +117,29 @@ def test_texts_agree_with_lists(rows, limit):
     assert texts[::-1].packed().tolist() == [token for row in expected for token in row]
     assert [[token for token in row if token] for row in texts[::-1].padded()] == expected
     assert sorted(np.concatenate(list(texts.by_length(12)))) == list(range(len(rows)))
+
+
+def gradient_penalty(learner):
+    batch = learner.job.train[np.arange(6)[None]]
+    loss = learner.cross_entropy(learner(learner.backbone.prepare(batch.texts)), batch).sum()
+    weights = [p for p in learner.parameters() if p is not learner.backbone.word_vectors()]
+    gradients = torch.autograd.grad(loss, weights, create_graph=True)
+    return sum(gradient.square().sum() for gradient in gradients), weights
+
+
+@pytest.mark.parametrize("architecture", ["cnn", "lstm", "alstm"])
+def test_second_derivatives_agree_with_finite_differences(architecture):
+    learner = build(on_device(toy_job(architecture, [Init()]), "cpu")).eval()
+    penalty, weights = gradient_penalty(learner)
+    slopes = torch.autograd.grad(penalty, weights)
+    for weight, slope in zip(weights, slopes, strict=True):
+        weight.data += 1e-7 * slope
+    rise = (gradient_penalty(learner)[0] - penalty).item()
+    assert rise == pytest.approx(1e-7 * sum(s.square().sum().item() for s in slopes), rel=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["te", "lstm"])
+def test_a_hand_written_backward_pass_refuses_second_derivatives(architecture, monkeypatch):
+    monkeypatch.setattr("dgsweep_trainers.architectures.lstm.suits_library", lambda weight: False)
+    with pytest.raises(ValueError, match="has no second derivatives"):
+        gradient_penalty(build(toy_job(architecture, [Init()])).eval())

@@ -29,3 +29,10 @@ def test_a_class_that_the_sources_lack_is_never_predicted(present):
     job = replace(toy_job("cnn", [TfIdf()], "abc", 3), vocabulary=WORDS)
     [outcome] = train(replace(job, train=job.train[np.isin(job.train.labels, present)]))
     assert np.flatnonzero(outcome.probabilities["final"].sum(axis=0)).tolist() == present
+
+
+def test_training_texts_without_a_word_are_named_as_the_cause():
+    job = replace(toy_job("cnn", [TfIdf()], "ab"), vocabulary=WORDS)
+    blank = replace(job.train.texts, values=0 * job.train.texts.values)
+    with pytest.raises(ValueError, match="no training text of a, b has a word"):
+        train(replace(job, train=replace(job.train, texts=blank)))

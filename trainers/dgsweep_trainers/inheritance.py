@@ -1,7 +1,7 @@
 """Which of a stage's tensors the next stage takes over.
 
-It is all of them, unless the next stage's `__init__` has made one for that stage: in another
-shape, or as a constant such as an anchor or a teacher. A parent leaves the marks that tell.
+It is all of them, unless the next stage's `__init__` has made one for that stage: in another shape,
+or as a constant such as an anchor or a teacher. The parent leaves marks that tell which those are.
 """
 
 from collections.abc import Iterable
@@ -40,15 +40,21 @@ class FirstState:
         return _marked(_RESIZED, resized) | _marked(_CONSTANT, constant)
 
 
-def taken_over(own: Weights, parent: Weights) -> Weights:
-    """The parent's values for a stage's own tensors. One that the parent lacks starts afresh."""
+def taken_over(own: Weights, names: Iterable[str], parent: Weights) -> Weights:
+    """The parent's values for these of a stage's tensors. One that it lacks starts afresh."""
     constant, resized = section(_CONSTANT, parent), section(_RESIZED, parent)
+    fitting = [
+        n for n in names if n in parent and (n in resized or own[n].shape == parent[n].shape)
+    ]
+    # A frozen layer is made again only if it copies inherited weights: it may be a random one.
+    frozen = {n for n in fitting if n in constant and isinstance(own[n], nn.Parameter)}
+    shapes = {own[name].shape for name in frozen}
+    inherited = (*parent.values(), *(t for name, t in own.items() if name not in constant))
+    originals = {checksum(tensor) for tensor in inherited if tensor.shape in shapes}
     return {
         name: parent[name]
-        for name, tensor in own.items()
-        if name in parent
-        and name not in constant
-        and (name in resized or tensor.shape == parent[name].shape)
+        for name in fitting
+        if name not in constant or (name in frozen and checksum(own[name]) not in originals)
     }
 
 

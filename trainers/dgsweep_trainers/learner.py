@@ -111,8 +111,7 @@ class Learner(nn.Module):
             if member.parent and names:
                 self.to(self.job.runtime.device, self.job.runtime.dtype)
                 with self.only(index):
-                    now = state(self)
-                    values = taken_over({name: now[name] for name in names}, member.parent.weights)
+                    values = taken_over(state(self), names, member.parent.weights)
                 self.load_member(index, values)
 
     def _note_first_state(self, names: Collection[str], still: Collection[str]) -> None:

@@ -46,6 +46,11 @@ class TfIdf(Solver):
     def fit(self) -> None:
         train, classes = self.job.train, self.job.classes
         self._choose_grams(train.texts)
+        if not len(self.grams):
+            raise ValueError(
+                f"no training text of {', '.join(self.job.domains)} has a word, and punctuation is"
+                " not read; check that the text column is the right one"
+            )
         present = np.unique(train.labels)
         weight, bias = np.zeros((len(self.grams), classes)), np.full(classes, -np.inf)
         bias[present] = 0
