@@ -72,6 +72,8 @@ class Learner(nn.Module):
         self._base_state = state(self)
         # The names of the parameters and buffers that a subclass has added.
         self.additions: list[str] = []
+        # The backbone's tensors that it has wrapped or replaced, by the names that they had.
+        self.displaced: Weights = {}
 
     # The start of a stage
 
@@ -82,7 +84,8 @@ class Learner(nn.Module):
         # A layer that a subclass has only wrapped has a new name, but is no constant of its own.
         wrapped = set(base.values())
         still = [n for n in self.additions if not (now[n].requires_grad or now[n] in wrapped)]
-        self._base_state = {}
+        gone = (n for n in base if n.startswith("backbone.") and now.get(n) is not base[n])
+        self.displaced, self._base_state = {name: base[name] for name in gone}, {}
         self.to(runtime.dtype)
         self._note_first_state(self.additions, still)
         self._take_over(self.additions)

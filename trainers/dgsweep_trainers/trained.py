@@ -51,6 +51,16 @@ def state_of(model: Model) -> Weights:
     return values
 
 
+def stock_state(model: Learner, prefix: str) -> Weights:
+    """The state under `prefix`, as the backbone named it before the method added to it."""
+    own = {name: tensor for name, tensor in state(model).items() if name not in model.additions}
+    return {
+        name.removeprefix(prefix): tensor.detach().cpu()
+        for name, tensor in (own | model.displaced).items()
+        if name.startswith(prefix)
+    }
+
+
 def restored(job: Job, values: Weights, elsewhere: str | None = None) -> Model:
     """The model loads the tensors whose names start with `elsewhere` by itself."""
     job = replace(job, vectors=values[VECTORS].numpy() if VECTORS in values else None)
