@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import pyarrow
     from rich.console import Console
 
+    from dgsweep.analysis.collection import Contents
     from dgsweep.serving.classifier import Classifier
 
 Location = str | PathLike[str]
@@ -33,21 +34,19 @@ def run(
     return results_table(*contents.studies)
 
 
-def results(out: Location) -> "pyarrow.Table":
+def results(out: Location, *, sweep: str | None = None) -> "pyarrow.Table":
     """One row per trial of the sweep in a store, as `dgsweep results` prints them."""
-    from dgsweep.analysis.collection import Contents
     from dgsweep.analysis.results import results_table
 
-    return results_table(*Contents.open(out).studies)
+    return results_table(*_contents(out, sweep).studies)
 
 
-def report(out: Location, format: str = "markdown") -> str:
+def report(out: Location, format: str = "markdown", *, sweep: str | None = None) -> str:
     """The report as markdown, html, latex or csv."""
-    from dgsweep.analysis.collection import Contents
     from dgsweep.errors import choose
     from dgsweep.reports.documents import FILE_NAMES, Documents
 
-    return Documents(Contents.open(out).report()).text(choose("format", format, FILE_NAMES, ()))
+    return Documents(_contents(out, sweep).report()).text(choose("format", format, FILE_NAMES, ()))
 
 
 def export(
@@ -58,15 +57,14 @@ def export(
     architecture: str | None = None,
     target: str | None = None,
     part: str | None = None,
+    sweep: str | None = None,
     overrides: Sequence[str] = (),
 ) -> None:
     """Trains the best method, or the one named, on all domains, and saves it in a new folder."""
-    from dgsweep.analysis.collection import Contents
-
     with _as_a_guest():
         from dgsweep.serving.export import export_model
 
-        study = Contents.open(out).part(part)
+        study = _contents(out, sweep).part(part)
         export_model(study, Path(to), _console(), method, architecture, target, overrides)
 
 
@@ -84,6 +82,13 @@ def _as_a_guest(computes: bool = True) -> Iterator[None]:
 
     with keeping_settings(), keeping_torch(computes):
         yield
+
+
+def _contents(out: Location, sweep: str | None) -> "Contents":
+    """Of the store's latest sweep, or of an earlier one that is named."""
+    from dgsweep.analysis.collection import Contents
+
+    return Contents.open(out, [sweep] if sweep else [])
 
 
 def _console() -> "Console":

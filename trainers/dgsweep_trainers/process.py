@@ -6,8 +6,12 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+
+import psutil
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_FULL = 0.7
 _is_borrowed = ContextVar("is_borrowed", default=False)
 
 
@@ -38,9 +42,31 @@ def keep_freed_memory() -> None:
 def release_memory() -> None:
     """After a large model: the gaps in a heap that is never trimmed grow with every stage."""
     gc.collect()
+    _trim()
+
+
+class Heap:
+    """Steps of varying shapes leave gaps in the heap, which would grow past any estimate."""
+
+    def __init__(self, room: float) -> None:
+        self._room, self._settled = room, _resident()
+
+    def trim_if_grown(self) -> None:
+        """Gives the gaps back once they fill most of the room. Their pages fault in again."""
+        if _resident() - self._settled > _FULL * self._room:
+            _trim()
+            self._settled = _resident()
+
+
+def _resident() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def _trim() -> None:
     if libc := _glibc():
         libc.malloc_trim(0)
 
 
+@cache
 def _glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

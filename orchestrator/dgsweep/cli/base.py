@@ -10,6 +10,7 @@ import click
 from dgsweep.errors import DgsweepError
 from dgsweep.execution.interrupts import interrupting
 from dgsweep.execution.threads import limit_thread_pools
+from dgsweep.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -38,7 +39,7 @@ class Commands(click.Group):
         except (DgsweepError, OSError) as error:
             if isinstance(error, OSError) and error.errno == errno.EPIPE:
                 raise
-            click.echo(f"Error: {_message(error)}", err=True)
+            click.echo(f"Error: {printable(_message(error))}", err=True)
             ctx.exit(getattr(error, "exit_status", 1))
 
 

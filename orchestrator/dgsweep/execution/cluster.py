@@ -11,11 +11,14 @@ import secrets
 import socket
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
+
+import psutil
 
 from dgsweep.errors import InputError
 from dgsweep.execution.interrupts import uninterrupted
@@ -38,6 +41,7 @@ _DRIVER_ENVIRONMENT = {
 # A private Ray's own processes, Tune in the driver, and the W&B publisher.
 _OVERHEAD_BYTES = 2**30
 _LEAST_MEMORY = 2**28
+_SECONDS_TO_END = 5
 
 
 @contextlib.contextmanager
@@ -59,23 +63,58 @@ def connected(
         environment["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     say(f"Joining the Ray cluster at {address}." if address else "Starting a private Ray.")
     with mock.patch.dict(os.environ, environment), tempfile.TemporaryDirectory() as empty:
-        import ray
         import ray._private.worker
 
-        # A private Ray that is cut off while it starts or stops leaves processes behind.
-        whole = contextlib.nullcontext if address else uninterrupted
-        with _quiet():
-            try:
-                # Workers put the driver's folder first on their path, where it could shadow a
-                # package.
-                with contextlib.chdir(empty), whole():
-                    _start(address, table_bytes)
-                # Ray prints pages about each lost node or worker, whatever log_to_driver says.
-                with mock.patch.object(ray._private.worker, "print_to_stdstream"):
-                    yield address is not None
-            finally:
-                with whole():
-                    ray.shutdown()
+        with (
+            _quiet(),
+            _started(address, table_bytes, Path(empty)),
+            # Ray prints pages about each lost node or worker, whatever log_to_driver says.
+            mock.patch.object(ray._private.worker, "print_to_stdstream"),
+        ):
+            yield address is not None
+
+
+@contextlib.contextmanager
+def _started(address: str | None, table_bytes: int, empty: Path) -> Iterator[None]:
+    import ray
+
+    # A private Ray that is cut off while it starts or stops leaves processes behind.
+    whole = contextlib.nullcontext if address else uninterrupted
+    others, own = set(psutil.Process().children()), set()
+    try:
+        # Workers put the driver's folder first on their path, where it could shadow a package.
+        with contextlib.chdir(empty), whole():
+            _start(address, table_bytes)
+            own = set() if address else set(psutil.Process().children()) - others
+        yield
+    finally:
+        with whole(), _ending_descendants(own):
+            ray.shutdown()
+
+
+@contextlib.contextmanager
+def _ending_descendants(parents: set[psutil.Process]) -> Iterator[None]:
+    """A busy worker outlives its Ray by seconds, in which it may start another file."""
+    descendants = []
+    for parent in parents:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            descendants += parent.children(recursive=True)
+    try:
+        yield
+    finally:
+        for process in descendants:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        deadline = time.monotonic() + _SECONDS_TO_END
+        while any(map(_is_alive, descendants)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """An orphan stays a zombie for good in a container whose first process reaps none."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 @contextlib.contextmanager

@@ -49,7 +49,8 @@ class Footprint:
         step = Activations(lengths, model.layers, model.width, model.heads, size, device)
         assert isinstance(recipe.architecture, Encoder)
         usual = step.recomputed if recipe.architecture.activation_checkpointing else step.kept
-        return cls(weights, weights + step.least, weights + max(step.least, usual))
+        # A store that is not a folder here is sent a copy of most of the weights as a checkpoint.
+        return cls(weights, weights + step.least, weights + max(step.least, usual, weights))
 
     def beside_a_gpu(self) -> "Footprint":
         """Main memory then holds the weights only on their way to and from files."""

@@ -11,6 +11,7 @@ from rich.console import Console
 from dgsweep.execution.forecast import Forecast
 from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.stages import Stage
+from dgsweep.wording import printable
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -45,7 +46,7 @@ class Progress:
             self._bar.stop()
 
     def note(self, text: str) -> None:
-        self._console.print(text, markup=False, highlight=False, soft_wrap=True)
+        self._console.print(printable(text), markup=False, highlight=False, soft_wrap=True)
 
     def expect(self, stacks: Iterable[Stack]) -> None:
         stages = [stage for stack in stacks for stage in stack.stages]

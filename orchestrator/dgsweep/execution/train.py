@@ -18,6 +18,7 @@ from dgsweep.execution.footprint import members_that_fit
 from dgsweep.execution.jobs import failure_cause, job_of, runtime_for
 from dgsweep.execution.messages import StackReport
 from dgsweep.store.answers import Answers
+from dgsweep.store.checksums import BLANK, with_checksum
 from dgsweep.store.patience import StorageError
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
@@ -174,7 +175,9 @@ class StackTrainer:
             samples = {name: values.astype(np.float16) for name, values in outcome.features.items()}
             samples = {name: np.ascontiguousarray(values) for name, values in samples.items()}
             samples["rows"] = data.feature_rows(stage)
-            self._store.features.write(stage.key, safetensors.numpy.save(samples))
+            self._store.features.write(
+                stage.key, with_checksum(safetensors.numpy.save(samples, BLANK))
+            )
         recipe = stage.recipe
         attended = zip(data.attention_rows().tolist(), outcome.attention or [], strict=False)
         about: dict[str, Any] = {

@@ -15,7 +15,7 @@ _PER_UNIT, _FLOAT32_PER_UNIT, _PER_WEIGHT = 16, 2, 3
 # The gaps in a heap whose blocks come in many sizes.
 _GAPS = 1.5
 # The layer that is being differentiated also holds gradients and temporaries.
-_BACKWARD = 1.5
+_BACKWARD = 2
 
 
 @dataclass(frozen=True)

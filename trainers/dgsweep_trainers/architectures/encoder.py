@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import inf
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from dgsweep_trainers.architectures.packed import PackedEncoder
 from dgsweep_trainers.architectures.pretrained import load_model
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job
+from dgsweep_trainers.process import Heap
 
 
 class Encoder(Backbone):
@@ -34,6 +36,7 @@ class Encoder(Backbone):
         self.width = self.model.config.hidden_size
         self._packed = PackedEncoder.of(self.model, job.architecture, job.runtime)
         self._held_bytes = 0.0
+        self._heap = Heap(job.runtime.activation_bytes if job.runtime.device.type == "cpu" else inf)
 
     def prepare(self, texts: Texts) -> Texts:
         return texts
@@ -55,6 +58,7 @@ class Encoder(Backbone):
 
     def _encode(self, texts: Texts) -> Tensor:
         """`texts` come longest first."""
+        self._heap.trim_if_grown()
         encode = self._packed or self._in_pieces
         if not torch.is_grad_enabled():
             return encode(texts, Recomputation())
