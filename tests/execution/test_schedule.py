@@ -32,7 +32,7 @@ class Simulation:
             key: self.records[key] for key in keys if key in self.records
         }
         self.store.patient = lambda: self.store
-        progress = Progress(Console(file=io.StringIO()))
+        self.progress = progress = Progress(Console(file=io.StringIO()))
         self.schedule = Schedule(lambda _: self.plan, self.store, self.capacity.device, progress)
 
     def run(self):

@@ -5,6 +5,7 @@ import pytest
 import torch
 import transformers
 
+from dgsweep_trainers.architectures import packing
 from dgsweep_trainers.catalog import METHODS
 from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.examples import Texts
@@ -69,6 +70,52 @@ def test_activation_checkpointing_changes_no_weight(tiny_model):
         encoder_job(tiny_model(), shape={"activation_checkpointing": on}) for on in (False, True)
     )
     assert same_weights(*(train(job)[0].weights for job in jobs))
+
+
+def with_room(job, room):
+    return replace(job, runtime=replace(job.runtime, activation_bytes=room))
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [("bert", "coral"), ("bert", "irm"), ("bert", "causal"), ("electra", "coral")],
+)
+def test_the_machines_memory_changes_no_weight(tiny_model, kind, method):
+    job = encoder_job(tiny_model(kind), method, epochs=1, precision="float32")
+    ample, *small = (train(with_room(job, room))[0].weights for room in (np.inf, 2e6, 0))
+    assert all(same_weights(ample, weights) for weights in small)
+
+
+def test_attention_in_pieces_has_the_masks_of_the_whole(tiny_model, monkeypatch):
+    job = on_device(encoder_job(tiny_model(), epochs=1), "cpu")
+    whole = train(job)[0].weights
+    monkeypatch.setattr(packing, "PIECE_WEIGHTS", 1500)
+    assert same_weights(whole, train(with_room(job, 0))[0].weights)
+
+
+def kept_bytes(job, passes=1):
+    """What autograd holds after so many passes, by its own account."""
+    backbone, kept = build(job).backbone.train(), {}
+    weights = {parameter.data_ptr() for parameter in backbone.parameters()}
+
+    def note(tensor):
+        if (storage := tensor.untyped_storage()).data_ptr() not in weights:
+            kept[storage.data_ptr()] = storage
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        for _ in range(passes):
+            backbone(ragged_texts([64] * 40)[None])
+    return sum(storage.nbytes() for storage in kept.values())
+
+
+@pytest.mark.parametrize("kind", ["bert", "electra"])
+def test_a_step_keeps_no_more_than_its_room_and_all_if_that_fits(tiny_model, kind):
+    job = on_device(encoder_job(tiny_model(kind), shape={"pooling": "mean"}), "cpu")
+    everything = kept_bytes(job)
+    assert kept_bytes(with_room(job, 4 * everything)) == everything
+    assert kept_bytes(with_room(job, everything / 2)) < everything / 2
+    assert kept_bytes(with_room(job, 4 * everything), passes=5) < 4 * everything
 
 
 def test_the_encoders_fisher_is_per_example(tiny_model):

@@ -10,7 +10,7 @@ from functools import cache
 
 import psutil
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _FULL = 0.7
 _is_borrowed = ContextVar("is_borrowed", default=False)
 
@@ -34,9 +34,13 @@ def keep_freed_memory() -> None:
 
     These settings cannot be read back, and setting them ends glibc's own tuning for good.
     """
+    _set_allocator({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1})
+
+
+def _set_allocator(settings: dict[int, int]) -> None:
     if not is_borrowed() and (libc := _glibc()):
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        for setting in settings.items():
+            libc.mallopt(*setting)
 
 
 def release_memory() -> None:
@@ -56,6 +60,10 @@ class Heap:
         if _resident() - self._settled > _FULL * self._room:
             _trim()
             self._settled = _resident()
+
+    def leave_no_gaps(self) -> None:
+        """Until `keep_freed_memory`, each large block is mapped by itself, which is slower."""
+        _set_allocator({_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**20})
 
 
 def _resident() -> int:

@@ -23,6 +23,7 @@ import psutil
 from dgsweep.errors import InputError
 from dgsweep.execution.interrupts import uninterrupted
 from dgsweep.execution.machines import allotted_cpus, available_memory
+from dgsweep_trainers.process import release_memory
 
 _DRIVER_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -135,6 +136,8 @@ def _private_resources(table_bytes: int) -> dict[str, Any]:
     large ones."""
     from ray._private.utils import get_num_cpus
 
+    # Reading the data and checking a model leave much that is no longer in use.
+    release_memory()
     return {
         "num_cpus": min(allotted_cpus(), int(get_num_cpus())),
         "object_store_memory": table_bytes + _LEAST_MEMORY,

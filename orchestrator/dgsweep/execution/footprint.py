@@ -15,9 +15,8 @@ WORKER_BYTES = 0.6 * 2**30
 # That, a Tune actor, and a Train controller with its helpers.
 SLOT_BYTES = 1.5 * 2**30
 
-# In copies of the weights: themselves, the best so far, two moments, the gradient, and the
-# gradient of the word table before it is added to that.
-_TRAINING_COPIES = 6
+# In copies of the weights: themselves, the best so far, two moments and the gradient.
+_TRAINING_COPIES = 5
 _AVERAGED_COPIES = {"none": 0, "ema": 1, "swad": 4}
 # A parent's weights and Fisher, the pull made of them, and those that the stage hands on.
 _SEQUENTIAL_COPIES = 6
@@ -42,15 +41,18 @@ class Footprint:
             # Weights stored in 16 bits may be loaded in 32, and the reverse.
             return cls(*(factor * recipe.weight_bytes for factor in (0.5, 0.5, 2)))
         size = _NUMBER_BYTES[train.precision]
-        weights = model.parameters * max(4, size) * _copies(recipe)
+        one_copy = model.parameters * max(4, size)
+        weights = one_copy * _copies(recipe)
         batches = domains if recipe.method.course == "pooled" else 1
         batches += recipe.method.access != "none" or recipe.method.replays
         lengths = np.full(-(-train.batch_size * batches // workers), train.max_tokens)
         step = Activations(lengths, model.layers, model.width, model.heads, size, device)
         assert isinstance(recipe.architecture, Encoder)
         usual = step.recomputed if recipe.architecture.activation_checkpointing else step.kept
+        # The backward pass ends with the word table's gradient, which may be most of a copy.
+        least = max(step.least, one_copy)
         # A store that is not a folder here is sent a copy of most of the weights as a checkpoint.
-        return cls(weights, weights + step.least, weights + max(step.least, usual, weights))
+        return cls(weights, weights + least, weights + max(least, usual, weights))
 
     def beside_a_gpu(self) -> "Footprint":
         """Main memory then holds the weights only on their way to and from files."""

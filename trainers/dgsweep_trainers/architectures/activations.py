@@ -62,16 +62,17 @@ class Activations:
 
     @property
     def least(self) -> float:
-        """If attention is too, a piece at a time. Models that cannot be packed go by pieces."""
+        """If attention is too, a piece at a time, in a heap without gaps."""
         longest = int(self.lengths.max())
         weights = min(self._weights, max(PIECE_WEIGHTS, self.heads * longest**2))
         packed = self._inputs + _BACKWARD * self._bytes(self.lengths.sum(), weights)
+        # A model that cannot be packed keeps all the layers of one piece instead.
         tokens = min(self.lengths.sum(), max(longest, PIECE_TOKENS[self.device]))
         return max(packed, self.layers * self._bytes(tokens, self.heads * longest * tokens))
 
     @property
     def layer(self) -> float:
-        return self._bytes(self.lengths.sum(), self._weights)
+        return _GAPS * self._bytes(self.lengths.sum(), self._weights)
 
     @property
     def _weights(self) -> float:
@@ -88,4 +89,4 @@ class Activations:
         unit = _PER_UNIT * self.number_bytes + _FLOAT32_PER_UNIT * max(4, self.number_bytes)
         # A GPU's fused attention keeps no weights.
         weight = _PER_WEIGHT * self.number_bytes if self.device == "cpu" else 0
-        return _GAPS * (float(tokens) * self.width * unit + float(weights) * weight)
+        return float(tokens) * self.width * unit + float(weights) * weight

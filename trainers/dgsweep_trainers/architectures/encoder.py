@@ -69,6 +69,8 @@ class Encoder(Backbone):
         )
         asked = self._settings.activation_checkpointing
         recomputed = step.to_recompute(runtime.activation_bytes - self._held_bytes, asked)
+        if recomputed.attention:
+            self._heap.leave_no_gaps()
         features = encode(texts, recomputed)
         if features.requires_grad:
             # A method may make several passes before its backward pass.
