@@ -46,6 +46,9 @@ class Activations:
             return Recomputation(self.layers, attention=self.device == "cpu")
         return Recomputation(self.layers if every_layer else layers)
 
+    def has_room_for_gaps(self, room: float) -> bool:
+        return self.device != "cpu" or room >= _GAPS * self._least_if_packed
+
     def held(self, recomputed: Recomputation) -> float:
         """Between the pass and its backward pass."""
         return self._inputs + (self.layers - recomputed.layers) * self.layer
@@ -64,11 +67,15 @@ class Activations:
     def least(self) -> float:
         """If attention is too, a piece at a time, in a heap without gaps."""
         longest = int(self.lengths.max())
-        weights = min(self._weights, max(PIECE_WEIGHTS, self.heads * longest**2))
-        packed = self._inputs + _BACKWARD * self._bytes(self.lengths.sum(), weights)
         # A model that cannot be packed keeps all the layers of one piece instead.
         tokens = min(self.lengths.sum(), max(longest, PIECE_TOKENS[self.device]))
-        return max(packed, self.layers * self._bytes(tokens, self.heads * longest * tokens))
+        piece = self.layers * self._bytes(tokens, self.heads * longest * tokens)
+        return max(self._least_if_packed, piece)
+
+    @property
+    def _least_if_packed(self) -> float:
+        weights = min(self._weights, max(PIECE_WEIGHTS, self.heads * self.lengths.max() ** 2))
+        return self._inputs + _BACKWARD * self._bytes(self.lengths.sum(), weights)
 
     @property
     def layer(self) -> float:

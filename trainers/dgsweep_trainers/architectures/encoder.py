@@ -68,8 +68,9 @@ class Encoder(Backbone):
             texts.lengths, *sizes, runtime.compute_dtype.itemsize, runtime.device.type
         )
         asked = self._settings.activation_checkpointing
-        recomputed = step.to_recompute(runtime.activation_bytes - self._held_bytes, asked)
-        if recomputed.attention:
+        room = runtime.activation_bytes - self._held_bytes
+        recomputed = step.to_recompute(room, asked)
+        if not step.has_room_for_gaps(room):
             self._heap.leave_no_gaps()
         features = encode(texts, recomputed)
         if features.requires_grad:
