@@ -1,7 +1,7 @@
 """A three-node Ray cluster on this machine, with S3 on moto, under seeded faults.
 
 Ray reads its settings when imported, so this runs as a process of its own:
-python -m tests.execution.chaos [--faults 20] [--seed 0]
+python -m tests.execution.chaos [--faults 20] [--seed 0] [--disk FOLDER]
 """
 
 import argparse
@@ -13,6 +13,8 @@ import random
 import re
 import resource
 import secrets
+import shutil
+import signal
 import tempfile
 import threading
 import time
@@ -26,12 +28,14 @@ import yaml
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
+from dgsweep.datasets.demo import demo_reviews
 from dgsweep.store.store import Store
 from tests.aws import REGION, aws_environment
-from tests.helpers import SLOT, predictions, run, start, sweep_file
+from tests.helpers import SLOT, damaged, predictions, run, start, sweep_file
+from tests.own_data import save
 
 OUT = f"s3://results/sweep?region={REGION}"
-FAULTS = ("worker", "slot", "node", "driver", "s3", "disk", "record")
+FAULTS = ("worker", "slot", "node", "driver", "sigterm", "s3", "disk", "record", "cache")
 RECORDS_BETWEEN_FAULTS = 4
 
 
@@ -77,13 +81,32 @@ class FaultyS3:
 
 
 class Chaos:
-    def __init__(self, folder, cluster, s3, draws):
+    def __init__(self, folder, cluster, s3, draws, disk):
         self._folder, self._cluster, self._s3, self._draws = folder, cluster, s3, draws
+        self._disk, self._cache = disk, (disk or folder) / "drivers-cache"
         self.truncated = Counter()
 
     def start_driver(self):
         arguments = ("--out", OUT, "--address", self._cluster.address)
-        self.driver = start("run", self._folder / "sweep.yaml", *arguments)
+        places = {"DGSWEEP_CACHE": str(self._cache), "TMPDIR": str(self._disk or self._folder)}
+        self.driver = start("run", self._folder / "sweep.yaml", *arguments, env=os.environ | places)
+        said = ""
+        while "Joining the Ray cluster" not in said:
+            line = self.driver.stdout.readline()
+            assert line, said
+            said += line
+
+    def terminate_driver(self):
+        self.driver.terminate()
+        output = self.driver.communicate(timeout=300)[0]
+        assert self.driver.returncode == 128 + signal.SIGTERM, output
+        assert "Traceback" not in output and "SIGTERM received" not in output, output
+
+    def damage_cache(self):
+        """In place, under the running driver. The next driver starts from what is left."""
+        for path in sorted(self._cache.glob("tables/*")):
+            kind, share = self._draws.choice(["zeros", "flip", "cut"]), self._draws.random()
+            path.write_bytes(damaged(path.read_bytes(), kind, share, size=4096))
 
     def processes(self, title):
         found = []
@@ -106,6 +129,11 @@ class Chaos:
             nodes = sorted(self._cluster.worker_nodes, key=lambda node: node.node_manager_port)
             self._cluster.remove_node(self._draws.choice(nodes), allow_graceful=False)
             self._cluster.add_node(num_cpus=1, object_store_memory=10**8)
+        elif fault == "sigterm":
+            self.terminate_driver()
+            self.start_driver()
+        elif fault == "cache":
+            self.damage_cache()
         elif fault == "driver":
             self.driver.kill()
             self.driver.wait()
@@ -124,11 +152,39 @@ class Chaos:
         """No file of the driver's or a worker's can grow, and S3 has no room either."""
         self._s3.fail(seconds, "507 Insufficient Storage", ("PUT",))
         victims = [psutil.Process(self.driver.pid), *self.processes("ray::RayTrainWorker")]
-        for limit in (0, resource.RLIM_INFINITY):
+
+        def limit_files(size):
             for process in victims:
                 with contextlib.suppress(psutil.Error):
-                    process.rlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
-            time.sleep(seconds + 1 if limit == 0 else 0)
+                    process.rlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+        with filled(self._disk) if self._disk else contextlib.nullcontext():
+            limit_files(0)
+            time.sleep(seconds + 1)
+            limit_files(resource.RLIM_INFINITY)
+
+
+@contextlib.contextmanager
+def filled(disk):
+    """Takes all the room of a small file system."""
+    room = shutil.disk_usage(disk).free
+    assert room < 2**30, f"{disk} is too large to fill"
+    with contextlib.suppress(OSError):
+        (disk / "ballast").write_bytes(bytes(room + 2**16))
+    try:
+        yield
+    finally:
+        (disk / "ballast").unlink()
+
+
+def own_files(folder):
+    """The keys of a sweep over a data file and a file of vectors, so that it has caches."""
+    reviews = list(demo_reviews(domains=4, reviews=60, classes=2))
+    save(folder / "reviews.csv", [("domain", "label", "text"), *(each[:3] for each in reviews)])
+    draws, words = random.Random(0), {word for each in reviews for word in each.body.split()}
+    lines = ([word, *(draws.uniform(-0.3, 0.3) for _ in range(10))] for word in sorted(words))
+    save(folder / "vectors.txt", lines, delimiter=" ")
+    return {"data": "reviews.csv", "vectors": "vectors.txt"}
 
 
 def grow_from_an_empty_head(folder, cluster, sweep):
@@ -161,10 +217,14 @@ def grow_from_an_empty_head(folder, cluster, sweep):
     assert predictions(folder / "local") == predictions(home / "out")
 
 
-def survive(folder, cluster, s3, faults, draws, calm):
-    chaos = Chaos(folder, cluster, s3, draws)
-    order = list(itertools.islice(itertools.cycle(FAULTS), faults))
+def survive(folder, cluster, s3, options, calm):
+    draws = random.Random(options.seed)
+    chaos = Chaos(folder, cluster, s3, draws, options.disk)
+    order = list(itertools.islice(itertools.cycle(FAULTS), options.faults))
     draws.shuffle(order)
+    # Damage to the cache shows only in a driver that starts after it.
+    if "cache" in order:
+        order.insert(0, order.pop(order.index("cache")))
     chaos.start_driver()
     for fault in order:
         wait_until(lambda: s3.writes.total() >= s3.allowed, chaos.driver)
@@ -186,6 +246,9 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--faults", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--disk", type=Path, help="a small file system for the driver's files, to be filled"
+    )
     options = parser.parse_args()
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     s3 = FaultyS3()
@@ -210,7 +273,8 @@ def main():
     sweep = {"orderings": "all", "seeds": 1 + options.faults // 4}
     with tempfile.TemporaryDirectory() as name, mock.patch.object(Node, "start_api_server"):
         folder = Path(name)
-        run(folder, out="calm", **sweep)
+        os.environ["DGSWEEP_CACHE"] = str(folder / "cache")
+        run(folder, out="calm", **sweep, **own_files(folder))
         calm = predictions(folder / "calm")
         # Ray's default takes half a minute to call a node dead.
         impatient = {"health_check_period_ms": 1000, "health_check_initial_delay_ms": 0}
@@ -220,7 +284,7 @@ def main():
             ray.init(cluster.address, log_to_driver=False, logging_level=logging.CRITICAL)
             ray._private.worker.print_to_stdstream = lambda *_, **__: None
             grow_from_an_empty_head(folder, cluster, {"seeds": 2})
-            survive(folder, cluster, s3, options.faults, random.Random(options.seed), calm)
+            survive(folder, cluster, s3, options, calm)
         finally:
             ray.shutdown()
             for process in psutil.Process().children(recursive=True):

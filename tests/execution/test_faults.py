@@ -1,4 +1,6 @@
+import contextlib
 import errno
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +10,7 @@ import pytest
 from dgsweep.store import patience
 from dgsweep.store.local import LocalFiles
 from dgsweep.store.store import Store
-from tests.execution.chaos import FAULTS
+from tests.execution.chaos import FAULTS, filled
 from tests.helpers import dgsweep, predictions, run, start, sweep_file
 
 
@@ -49,3 +51,38 @@ def test_a_full_disk_is_waited_out_or_stops_the_run_without_failing_a_trial(
     assert ("No space left on device" in result.stderr) == (refusals > 3)
     assert not Store(tmp_path / "out").failures()
     assert run(tmp_path) == expected
+
+
+def run_on_a_disk_that_fills(folder):
+    """Runs in a process of its own, in which `folder / "disk"` is a small file system."""
+    disk, write = folder / "disk", LocalFiles.write
+    with contextlib.ExitStack() as ballast, pytest.MonkeyPatch.context() as patch:
+
+        def write_and_fill(self, path, data):
+            write(self, path, data)
+            if path.startswith("records/") and not (disk / "ballast").exists():
+                ballast.enter_context(filled(disk))
+
+        patch.setattr(patience, "PAUSES", (0,))
+        patch.setattr(LocalFiles, "write", write_and_fill)
+        said = dgsweep("run", folder / "sweep.yaml", "--out", disk, "--in-process", status=1).stderr
+    assert "No space left on device" in said and str(disk) in said
+    assert not list(disk.rglob("*.partial")) and not Store(disk).failures()
+    run(folder, out="disk")
+    assert predictions(disk) == predictions(folder / "calm")
+
+
+def test_a_real_disk_that_fills_stops_the_run_and_loses_nothing(tmp_path):
+    (tmp_path / "disk").mkdir()
+    mount = 'mount -t tmpfs -o size=4m none "$0/disk" && exec "$@"'
+    inside = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]
+    if not shutil.which("unshare") or subprocess.run([*inside, "true"]).returncode:
+        pytest.skip("it needs to mount a file system in a namespace of its own")
+    run(tmp_path, out="calm")
+    code = (
+        "import pathlib, sys; from tests.execution import test_faults\n"
+        "test_faults.run_on_a_disk_that_fills(pathlib.Path(sys.argv[1]))"
+    )
+    command = [*inside, sys.executable, "-c", code, tmp_path]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
