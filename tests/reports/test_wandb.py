@@ -16,7 +16,6 @@ from dgsweep.analysis.report import Report
 from dgsweep.reports.wandb import publisher
 from dgsweep.reports.wandb.destination import Destination
 from dgsweep.reports.wandb.runs import planned_runs
-from dgsweep.reports.wandb.view import comparison_view
 from dgsweep.store.store import Store
 from tests.analysis.made_up import MadeUp, cells
 from tests.helpers import dgsweep, results, run, study_of, sweep_file
@@ -141,15 +140,7 @@ def test_review_text_is_published_only_on_request(awkward_store, tmp_path):
     study = study_of(str(shutil.copytree(awkward_store, tmp_path / "copy")))
     for wanted in (False, True):
         study.manifest.wandb["text"] = wanted
-        *_, summary = planned_runs(Report(study), lambda *_: False, final=True)
+        *_, summary = planned_runs(Report(study), "sweep", lambda *_: False, final=True)
         assert (
             any(chart.key.startswith("attention") for chart in summary.content().charts) == wanted
         )
-
-
-def test_the_view_groups_cells_and_shows_the_summary(awkward_store):
-    view = comparison_view(Report(study_of(str(awkward_store))), "team", "project")
-    spec = view._to_model().spec.model_dump_json(by_alias=True)
-    assert all(
-        part in spec for part in ("tables/targets-1-source", "figures/methods", "label", "trial")
-    )

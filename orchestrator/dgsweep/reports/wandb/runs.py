@@ -18,6 +18,12 @@ from dgsweep.wording import shown_name
 if TYPE_CHECKING:
     from dgsweep.reports.figures.chart import Chart
 
+# The config field by which a view finds its sweep's runs. A name is not enough, since a project
+# may get sweeps of one name from several stores, and the client sends `sweep` as `Sweep`.
+SWEEP_ID = "sweep_id"
+# Raise it when runs gain a key, so that those already sent are sent again.
+_RUNS_VERSION = 2
+
 
 @dataclass(frozen=True, kw_only=True)
 class Content:
@@ -39,17 +45,18 @@ class Planned:
 
 
 def planned_runs(
-    report: Report, known: Callable[[str, str], bool], final: bool
+    report: Report, sweep: str, known: Callable[[str, str], bool], final: bool
 ) -> Iterator[Planned]:
     """Until `final`, only finished cells, and no summary.
 
+    `sweep` tells this one from the store's others.
     `known(identity, version)` spares reading the records of what was sent when it was finished.
     """
     study, manifest = report.evidence.study, report.manifest
     versions = []
     for cell, trials in study.cells.items():
-        identity = digest(manifest.name, cell)
-        finished = version = digest(trials, manifest.select[0], manifest.metric)
+        identity = digest(sweep, cell)
+        finished = version = digest(trials, manifest.select[0], manifest.metric, _RUNS_VERSION)
         if not known(identity, finished):
             statuses = [study.status(trial) for trial in trials]
             if set(statuses) != {"done"}:
@@ -60,10 +67,11 @@ def planned_runs(
         yield Planned(identity, version, partial(_cell, report, cell))
         for trial in trials if manifest.wandb["runs"] == "trial" else ():
             if version == finished or study.status(trial) == "done":
-                yield Planned(digest(identity, trial), "done", partial(_trial, report, trial))
+                content = partial(_trial, report, trial)
+                yield Planned(digest(identity, trial), f"done {_RUNS_VERSION}", content)
     if final:
         version = digest(versions, len(manifest.trials), manifest.select, manifest.wandb["text"])
-        yield Planned(digest(manifest.name), version, partial(_summary, report))
+        yield Planned(digest(sweep), version, partial(_summary, report))
 
 
 def _cell(report: Report, cell: Cell) -> Content:

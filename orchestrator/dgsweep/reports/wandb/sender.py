@@ -7,19 +7,22 @@ input means that the command has gone.
 import io
 import json
 import os
-import secrets
 import select
 import shutil
 import sys
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from dgsweep.analysis.collection import Contents
 from dgsweep.analysis.report import Report
 from dgsweep.errors import InputError
-from dgsweep.hashing import digest
 from dgsweep.reports.wandb.destination import Destination
-from dgsweep.reports.wandb.runs import Content, planned_runs
+from dgsweep.reports.wandb.ledger import Ledger
+from dgsweep.reports.wandb.runs import SWEEP_ID, Content, planned_runs
 from dgsweep.store.store import Store
+
+if TYPE_CHECKING:
+    from wandb import Run
 
 # Nothing of the machine, the checkout or the console is collected.
 _SETTINGS: dict[str, Any] = {
@@ -42,75 +45,85 @@ class Sender:
 
     def __init__(self, store: Store, destination: Destination, afresh: bool) -> None:
         self._store, self._to = store, destination
-        server = os.environ.get("WANDB_BASE_URL") if destination.online else "offline"
-        self._name = digest(server, destination.entity, destination.project)
-        saved = None if afresh else store.published.read(self._name)
-        # W&B never reuses the id of a deleted run, so ids are salted.
-        self._ledger: dict[str, Any] = (
-            json.loads(saved) if saved else {"salt": secrets.token_hex(8), "runs": {}}
-        )
+        self._ledger = Ledger(store, destination, afresh)
         self._entity = destination.entity
 
     def send(self, final: bool) -> None:
         reports = Contents.of(self._store).reports()
+        sweeps = {self._ledger.sweep(report.manifest): report for report in reports}
+        self._ledger.save()
+        count = sum(self._send_runs(sweep, report, final) for sweep, report in sweeps.items())
+        if final and self._to.online:
+            for sweep, report in sweeps.items():
+                self._save_view(sweep, report)
+        if final:
+            print(f"done {count}", flush=True)
+
+    def _send_runs(self, sweep: str, report: Report, final: bool) -> int:
+        """Gives the number of the sweep's runs that are now up to date."""
+        ledger, current = self._ledger, set()
+        members = ledger.members.setdefault(sweep, [])
         folders = {
             path.name.rpartition("-")[2]: path for path in self._to.folder.glob("offline-run-*")
         }
-        sent, current = self._ledger["runs"], set()
 
         def known(identity: str, version: str) -> bool:
-            is_there = self._to.online or self._id(identity) in folders
-            return is_there and sent.get(identity) == version
+            is_there = self._to.online or ledger.id(identity) in folders
+            return is_there and ledger.runs.get(identity) == version
 
-        self._save()
-        planned = (
-            (report, run) for report in reports for run in planned_runs(report, known, final)
-        )
-        for count, (report, run) in enumerate(planned, start=1):
+        for count, run in enumerate(planned_runs(report, sweep, known, final), start=1):
             current.add(run.identity)
             if known(run.identity, run.version):
                 continue
-            if not self._to.online and self._id(run.identity) in folders:
-                shutil.rmtree(folders[self._id(run.identity)])
-            self._write(self._id(run.identity), run.content(), report.manifest.name)
-            sent[run.identity] = run.version
+            run_id, content = ledger.id(run.identity), run.content()
+            if not self._to.online and run_id in folders:
+                shutil.rmtree(folders[run_id])
+            if media := self._write(run_id, content, report.manifest.name, ledger.id(sweep)):
+                ledger.media[sweep] = media
+            ledger.runs[run.identity] = run.version
+            if run.identity not in members:
+                members.append(run.identity)
             if self._to.online or count % _RUNS_BETWEEN_SAVES == 0:
-                self._save()
+                ledger.save()
             print("sent", flush=True)
-        if final and not self._to.online:
-            for identity in sent.keys() - current:
-                shutil.rmtree(folders.get(self._id(identity), ""), ignore_errors=True)
-                del sent[identity]
-        self._save()
-        for report in reports if final and self._to.online else ():
-            self._save_view(report)
-        if final:
-            print(f"done {len(current)}", flush=True)
+        for identity in set(members) - current if final else ():
+            self._retire(ledger.id(identity), folders)
+            members.remove(identity)
+            del ledger.runs[identity]
+        ledger.save()
+        return len(current)
 
-    def _id(self, identity: str) -> str:
-        return digest(self._ledger["salt"], identity)[:16]
+    def _retire(self, run_id: str, folders: dict[str, Path]) -> None:
+        """For a run that its sweep no longer has. Online it stays, but leaves the sweep's view."""
+        if self._to.online:
+            with self._open(run_id) as run:
+                run.config.update({SWEEP_ID: "superseded"}, allow_val_change=True)
+            print("retired", flush=True)
+        elif run_id in folders:
+            shutil.rmtree(folders[run_id])
 
-    def _save(self) -> None:
-        self._store.published.write(self._name, json.dumps(self._ledger).encode())
-
-    def _write(self, run_id: str, content: Content, group: str) -> None:
+    def _open(self, run_id: str, **about: Any) -> "Run":
         import wandb
-        from PIL import Image
 
-        with wandb.init(
+        return wandb.init(
             id=run_id,
             project=self._to.project,
             entity=self._to.entity,
-            name=content.name,
-            group=group,
-            job_type=content.job_type,
             dir=self._to.parent,
             mode="online" if self._to.online else "offline",
             resume="allow" if self._to.online else None,
             settings=wandb.Settings(**_SETTINGS),
-        ) as run:
+            **about,
+        )
+
+    def _write(self, run_id: str, content: Content, group: str, sweep_id: str) -> list[str]:
+        """Gives the keys of the run's tables and figures."""
+        import wandb
+        from PIL import Image
+
+        with self._open(run_id, name=content.name, group=group, job_type=content.job_type) as run:
             self._entity = self._entity or run.entity
-            run.config.update(content.config, allow_val_change=True)
+            run.config.update(content.config | {SWEEP_ID: sweep_id}, allow_val_change=True)
             # Fixed steps: W&B drops those that an interrupted attempt has already logged.
             for step, point in enumerate(content.history):
                 run.log(point, step=step)
@@ -132,20 +145,29 @@ class Sender:
             if media:
                 run.log(media)
             run.summary.update(content.summary)
+        return list(media)
 
-    def _save_view(self, report: Report) -> None:
-        from dgsweep.reports.wandb.view import comparison_view
+    def _save_view(self, sweep: str, report: Report) -> None:
+        import wandb
 
-        views = self._ledger.setdefault("views", {})
-        if report.manifest.name not in views:
-            import wandb
+        from dgsweep.reports.wandb.view import View
 
-            entity = self._entity or wandb.Api().default_entity or ""
-            views[report.manifest.name] = (
-                comparison_view(report, entity, self._to.project).save().url
-            )
-            self._save()
-        print(f"view {views[report.manifest.name]}", flush=True)
+        ledger, media = self._ledger, self._ledger.media.get(sweep, [])
+        tables = (f"tables/{table.key}" for table in report.summary)
+        view = View(
+            entity=self._entity or wandb.Api().default_entity or "",
+            project=self._to.project,
+            sweep=report.manifest.name,
+            sweep_id=ledger.id(sweep),
+            metric=report.manifest.metric,
+            figures=[key for key in media if key == "figures/methods"],
+            tables=[key for key in tables if key in media],
+        )
+        if ledger.view_versions.get(sweep) != view.version:
+            ledger.views[sweep] = view.save(ledger.views.get(sweep))
+            ledger.view_versions[sweep] = view.version
+            ledger.save()
+        print(f"view {ledger.views[sweep]}", flush=True)
 
 
 def main(order: dict[str, Any]) -> None:
