@@ -7,6 +7,7 @@ import queue
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Self
 
@@ -28,12 +29,20 @@ class PublishError(DgsweepError):
 class Publisher:
     """Sends cells as they finish until `finish` sends the rest."""
 
-    def __init__(self, store: Store, destination: Destination, afresh: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        destination: Destination,
+        afresh: bool = False,
+        sweeps: Sequence[str] = (),
+    ) -> None:
+        """`sweeps` are ids or names; without any, it sends the sweep last run."""
         self._to = destination
         order = {
             "store": store.location,
             "to": asdict(destination),
             "afresh": afresh,
+            "sweeps": list(sweeps),
             "interval": SECONDS_BETWEEN_PASSES,
         }
         # Tables are staged outside a run's folder, and `wandb sync` needs them beside it.

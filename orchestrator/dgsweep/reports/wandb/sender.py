@@ -10,6 +10,7 @@ import os
 import select
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from dgsweep.reports.wandb.destination import Destination
 from dgsweep.reports.wandb.ledger import Ledger
 from dgsweep.reports.wandb.runs import SWEEP_ID, Content, planned_runs
 from dgsweep.store.store import Store
+from dgsweep.wording import printable
 
 if TYPE_CHECKING:
     from wandb import Run
@@ -43,13 +45,15 @@ _RUNS_BETWEEN_SAVES = 20
 class Sender:
     """The store's ledger says what has been sent. Run ids are fixed, so a resend is an update."""
 
-    def __init__(self, store: Store, destination: Destination, afresh: bool) -> None:
-        self._store, self._to = store, destination
+    def __init__(
+        self, store: Store, destination: Destination, afresh: bool, sweeps: Sequence[str] = ()
+    ) -> None:
+        self._store, self._to, self._sweeps = store, destination, sweeps
         self._ledger = Ledger(store, destination, afresh)
         self._entity = destination.entity
 
     def send(self, final: bool) -> None:
-        reports = Contents.of(self._store).reports()
+        reports = Contents.of(self._store, self._sweeps).reports()
         sweeps = {self._ledger.sweep(report.manifest): report for report in reports}
         self._ledger.save()
         count = sum(self._send_runs(sweep, report, final) for sweep, report in sweeps.items())
@@ -121,9 +125,12 @@ class Sender:
         import wandb
         from PIL import Image
 
-        with self._open(run_id, name=content.name, group=group, job_type=content.job_type) as run:
+        about = {"name": content.name, "group": group, "job_type": content.job_type}
+        with self._open(run_id, **_as_text(about)) as run:
             self._entity = self._entity or run.entity
-            run.config.update(content.config | {SWEEP_ID: sweep_id}, allow_val_change=True)
+            run.config.update(
+                _as_text(content.config) | {SWEEP_ID: sweep_id}, allow_val_change=True
+            )
             # Fixed steps: W&B drops those that an interrupted attempt has already logged.
             for step, point in enumerate(content.history):
                 run.log(point, step=step)
@@ -134,17 +141,20 @@ class Sender:
                     n + " " * table.header[:at].count(n) for at, n in enumerate(table.header)
                 ]
                 rows = [list(map(str, row)) for row in table.rows]
-                media[f"tables/{table.key}"] = wandb.Table(columns=[*columns], data=[*rows])
-                run.summary[f"notes/{table.key}"] = " ".join([f"{table.title}.", *table.notes])
+                media[f"tables/{table.key}"] = wandb.Table(
+                    columns=_as_text(columns), data=_as_text(rows)
+                )
+                notes = " ".join([f"{table.title}.", *table.notes])
+                run.summary[f"notes/{table.key}"] = printable(notes)
             for chart in content.charts:
                 image = Image.open(io.BytesIO(chart.image("png")))
                 media[f"figures/{chart.key}"] = wandb.Image(
-                    image, caption=f"{chart.title}. {chart.caption}"
+                    image, caption=printable(f"{chart.title}. {chart.caption}")
                 )
                 print("drawn", flush=True)
             if media:
                 run.log(media)
-            run.summary.update(content.summary)
+            run.summary.update(_as_text(content.summary))
         return list(media)
 
     def _save_view(self, sweep: str, report: Report) -> None:
@@ -170,9 +180,20 @@ class Sender:
         print(f"view {ledger.views[sweep]}", flush=True)
 
 
+def _as_text(value: Any) -> Any:
+    """W&B's own tools print names and values in a terminal."""
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    return printable(value) if isinstance(value, str) else value
+
+
 def main(order: dict[str, Any]) -> None:
     os.nice(10)
-    sender = Sender(Store(order["store"]), Destination(**order["to"]), order["afresh"])
+    sender = Sender(
+        Store(order["store"]), Destination(**order["to"]), order["afresh"], order["sweeps"]
+    )
     while not select.select([sys.stdin], [], [], order["interval"])[0]:
         try:
             sender.send(final=False)
