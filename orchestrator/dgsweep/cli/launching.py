@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dgsweep.errors import InputError
+from dgsweep.wording import printable
 
 if TYPE_CHECKING:
     from dgsweep.launch.site import Site
@@ -15,6 +16,10 @@ _to_option = click.option(
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder for the report.  [default: runs/SWEEP/report]",
 )
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text))
 
 
 def _site(cluster: str, to_launch: bool = True, **settings: Any) -> "Site":
@@ -44,9 +49,9 @@ def init(data: str | None, overrides: tuple[str, ...]) -> None:
         raise InputError(f"{SWEEP_FILE} exists; remove or rename it, or run this in another folder")
     text, notes = starter_sweep(data, overrides, allotted_cpus()) if data else (DEMO_SWEEP, [])
     for note in notes:
-        click.echo(note)
+        _say(note)
     for path, written in write_templates(Path(), text):
-        click.echo(f"Wrote {path}" if written else f"Kept {path}, which exists")
+        _say(f"Wrote {path}" if written else f"Kept {path}, which exists")
 
 
 @click.command()
@@ -92,12 +97,12 @@ def launch(
     from dgsweep.sweeps.parts import load_programme
 
     site = _site(cluster, max_hours=max_hours, ssh_from=ssh_from)
-    planned = Launch(site, load_programme(source, overrides), out, to, keep, click.echo)
+    planned = Launch(site, load_programme(source, overrides), out, to, keep, _say)
     if not dry_run:
         planned.check()
-    click.echo(planned.describe())
+    _say(planned.describe())
     if dry_run:
-        click.echo("This was a dry run: nothing was contacted or started.")
+        _say("This was a dry run: nothing was contacted or started.")
         return
     if not yes:
         click.confirm("Launch?", abort=True)
@@ -111,7 +116,7 @@ def attach(cluster: str, to: Path | None) -> None:
     """Follow a cluster's job to its end and fetch its report. Ctrl-C leaves the job running."""
     from dgsweep.launch import lifecycle
 
-    click.get_current_context().exit(lifecycle.attach(_site(cluster), to, click.echo))
+    click.get_current_context().exit(lifecycle.attach(_site(cluster), to, _say))
 
 
 @click.command()
@@ -121,5 +126,5 @@ def down(cluster: str) -> None:
     from dgsweep.launch import lifecycle
 
     click.get_current_context().exit(
-        0 if lifecycle.down(_site(cluster, to_launch=False), click.echo) else 1
+        0 if lifecycle.down(_site(cluster, to_launch=False), _say) else 1
     )

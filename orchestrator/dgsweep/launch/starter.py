@@ -1,6 +1,5 @@
 """The sweep file that `dgsweep init` writes: for a user's data, sized to this machine."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -97,7 +96,7 @@ def _text(sweep: Sweep, path: str, cpus: int) -> str:
         ("architectures:", ""),
         (f"  - {{name: encoder, model: {default_model(traits)}}}", f"for {language}"),
         (f"seeds: {_SEEDS}", ""),
-        (f"metric: {sweep.metric}", "the classes are imbalanced" * traits.is_imbalanced),
+        (f"metric: {sweep.metric}", "the classes are imbalanced" if traits.is_imbalanced else ""),
         ("train:", ""),
         (f"  epochs: {size.epochs}", ""),
         (f"  lr: {usual['lr'] * (1 if size == whole else 2):.1e}", ""),
@@ -106,13 +105,15 @@ def _text(sweep: Sweep, path: str, cpus: int) -> str:
         (f"  ema_decay: {_ema_decay(traits, size, usual['batch_size'])}", ""),
         (
             f"  max_tokens: {size.max_tokens}",
-            f"{whole.max_tokens} would cover most texts" * (size.max_tokens < whole.max_tokens),
+            f"{whole.max_tokens} would cover most texts"
+            if size.max_tokens < whole.max_tokens
+            else "",
         ),
     ]
     minutes = math.ceil(seconds(size) / 60) + 1
     heading = f"{_HEADING}# That takes about {minutes} minutes on this machine.\n"
     return heading + "".join(
-        f"{text:<{_COMMENT_COLUMN}}  # {comment}\n" if comment else f"{text}\n"
+        f"{text:<{_COMMENT_COLUMN}}  # {_escaped(comment)}\n" if comment else f"{text}\n"
         for text, comment in lines
     )
 
@@ -158,7 +159,20 @@ def _tokens_per_second(cpus: int) -> float:
     return cpus * _RATES["core" if runtime.compute_dtype == runtime.dtype else "bfloat16 core"]
 
 
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        # Only double quotes have escapes.
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
+
+
 def _yaml(value: Any) -> str:
     """On one line, quoted only where it must be."""
-    text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=10**6)[1:-2]
-    return json.dumps(value) if "\n" in text else text
+    text = yaml.dump(
+        [value], None, _Dumper, default_flow_style=True, allow_unicode=True, width=10**6
+    )
+    return _escaped(text[1:-2])
+
+
+def _escaped(text: str) -> str:
+    """Spells out what would end a line or act on a terminal. YAML reads Python's escapes."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
