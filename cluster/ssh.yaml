@@ -20,8 +20,9 @@ provider:
 
 auth:
   ssh_user: YOUR_LOGIN
-  # Ray copies this key to the head, which starts the workers with it. Make one for the purpose.
-  ssh_private_key: ~/.ssh/dgsweep
+  # By default, ssh's usual keys and your agent. `launch` sends no key to the machines, and needs
+  # their host keys in your known_hosts. Plain `ray up` needs this line, and copies the key there.
+  # ssh_private_key: ~/.ssh/dgsweep
 
 # `launch` sets DGSWEEP_PYTHON and DGSWEEP_PACKAGES to the versions that you run.
 setup_commands:

@@ -4,8 +4,9 @@ import signal
 import pytest
 
 from tests.aws import aws, bucket, moto_server
+from tests.launch.sshd import ssh_client
 
-__all__ = ["aws", "bucket", "moto_server"]
+__all__ = ["aws", "bucket", "moto_server", "ssh_client"]
 
 
 @pytest.fixture(autouse=True)

@@ -1,12 +1,14 @@
 """Cluster files to edit, and a job that needs no Ray."""
 
 import secrets
+import time
 from pathlib import Path
 
 import yaml
 from rich.console import Console
 
 from dgsweep.execution.run import run_programme
+from dgsweep.launch.messages import Job
 from dgsweep.launch.ray_job import Machines
 from dgsweep.launch.templates import cluster_templates
 from dgsweep.store.store import Store
@@ -23,6 +25,21 @@ def cluster_file(template, edit=lambda config: None):
     path = Path(template).absolute()
     path.write_text(yaml.safe_dump(config))
     return path
+
+
+def a_job(seconds=60, keep=False):
+    return Job(
+        cluster="test",
+        sweep="sweep.yaml",
+        store="store",
+        store_to="out",
+        mailbox="mailbox",
+        report_to="report",
+        deadline=time.time() + seconds,
+        wait_minutes=0.001,
+        keep=keep,
+        stop_command="touch ended",
+    )
 
 
 class PretendJob:

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import signal
 import threading
 import time
@@ -16,8 +17,10 @@ from moto.ec2.exceptions import EC2ClientError
 from moto.ec2.models import EC2Backend, amis
 
 from dgsweep.cli import main
+from dgsweep.errors import InputError
 from dgsweep.launch.aws.account import Account
 from dgsweep.launch.aws.prices import on_demand_price
+from dgsweep.launch.aws.site import Aws
 from dgsweep.launch.cluster_file import read_cluster_file
 from dgsweep.launch.messages import Job
 from dgsweep.launch.ssh import Remote
@@ -199,7 +202,8 @@ def test_a_detached_cluster_is_locked_down_and_ends_itself(cloud):
         assert instance["ImageId"] == cloud.image
         assert instance["MetadataOptions"]["HttpTokens"] == "required"
         assert [entry["GroupId"] for entry in instance["SecurityGroups"]] == [group["GroupId"]]
-        assert b"shutdown -h +135" in base64.b64decode(attribute(instance, "userData"))
+        first_boot = base64.b64decode(attribute(instance, "userData")).decode()
+        assert "shutdown -h +135" in first_boot and "scripts/per-boot" in first_boot
     assert attribute(head, "instanceInitiatedShutdownBehavior") == "terminate"
 
     for worker in workers:
@@ -214,7 +218,14 @@ def test_a_detached_cluster_is_locked_down_and_ends_itself(cloud):
     commands = (cloud.head / "commands").read_text()
     assert "--dashboard-host=127.0.0.1" in commands and "RAY_AUTH_MODE=token" in commands
     assert "ray[default,train,tune]==" in commands
-    assert (cloud.head / ".ray/auth_token").read_text()
+    (home,) = (cloud.head / ".dgsweep").iterdir()
+    assert (cloud.head / ".ray/auth_token").read_text() in (home / "shared/keys.sh").read_text()
+    assert not Path("home/.ray/auth_token").exists()
+    # ssh goes by the first value, and only Ray's launcher may learn the new head's key.
+    for line in (line for line in commands.splitlines() if line.startswith("ssh ")):
+        expected = "accept-new" if "StrictHostKeyChecking=no" in line else "yes"
+        assert re.findall(r"StrictHostKeyChecking=(\S+)", line)[0] == expected
+    assert "StrictHostKeyChecking=accept-new" in (home / "bin/ssh").read_text()
 
     assert "is in use" in cloud.launch(status=2)
     assert cloud.states() == ["running"] * 4
@@ -224,6 +235,18 @@ def test_a_detached_cluster_is_locked_down_and_ends_itself(cloud):
     assert cloud.states() == ["terminated"] * 4
     assert "Error: bad data" in dgsweep("attach", cloud.file, status=2).output
     cloud.assert_only_results_are_left(instances=4)
+
+
+def test_a_kept_head_whose_host_key_has_changed_gets_nothing(cloud):
+    start_someone_elses_head(cloud)
+    site = Aws(read_cluster_file(str(cloud.file)))
+    site.choose_store("sweep", None)
+    site.check()
+    site._access.create_key()
+    refusal = "echo Host key has changed. Host key verification failed. >&2; exit 255"
+    (cloud.head / "ssh").write_text(f"#!/bin/sh\n{refusal}")
+    with pytest.raises(InputError, match="has changed, so it gets nothing"):
+        site.prepare(site.cluster.config, time.time())
 
 
 def test_a_failed_job_leaves_nothing_running_even_if_the_head_cannot_end_it(cloud, monkeypatch):

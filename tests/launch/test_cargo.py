@@ -1,11 +1,16 @@
+import os
 import shutil
 import subprocess
 from importlib import metadata
 from pathlib import Path
 
+import pytest
 import yaml
 
-from dgsweep.launch.cargo import Cargo, pinned_packages
+from dgsweep.errors import InputError
+from dgsweep.launch.cargo import Cargo
+from dgsweep.launch.packages import pinned_packages
+from dgsweep.outputs import write_output
 from dgsweep.sweeps.parts import load_programme
 from tests.helpers import sweep_file
 from tests.launch.pretend import KEYS
@@ -56,6 +61,32 @@ def test_data_and_plug_ins_go_to_the_head():
     assert sorted(p.name for p in file.parent.glob(values["data"]["path"])) == ["a.txt", "b.txt"]
     assert (file.parent / values["plugins"][0]).read_text() == PLUG_IN
     assert not [*Path("head").rglob("private.csv"), *Path("head/shared").rglob("a.txt")]
+
+
+def test_a_data_folder_sends_only_its_data_and_a_plug_in_takes_its_imports():
+    write("mine/keys.env", "mine/runs/dgsweep-store.json", "mine/runs/rows/a.parquet")
+    write_output(Path("mine/predictions.csv"), b"text,label")
+    save(Path("mine/reviews.csv"))
+    write("mine/helpers/notes.md")
+    Path("mine/helpers/__init__.py").write_text("WEIGHT = 2")
+    Path("mine/method.py").write_text(f"import helpers\n{PLUG_IN}")
+    Path("mine/sweep.yaml").write_text("data: {path: .}\nplugins: [method.py]")
+    file = sent(load_programme("mine/sweep.yaml"))
+    names = sorted(path.name for path in (file.parent / "files").rglob("*.*"))
+    assert names == ["__init__.py", "method.py", "reviews.csv"]
+    assert load_programme(str(file)).sweeps[0].suite.domain_names() == ("books", "tools", "toys")
+
+
+def test_files_travel_under_a_name_made_from_their_content():
+    vectors = Path("vectors.txt")
+    vectors.write_text("a 1.0")
+    before, sweep = vectors.stat(), load_programme("demo", ["vectors=vectors.txt"])
+    first = Cargo(sweep)
+    vectors.write_text("a 2.0")
+    os.utime(vectors, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert Cargo(sweep).files.keys() != first.files.keys()
+    with pytest.raises(InputError, match="changed while"):
+        first.pack(Path.cwd())
 
 
 def test_workers_get_only_the_hugging_face_key_and_get_it_intact(monkeypatch):

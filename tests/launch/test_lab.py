@@ -14,51 +14,52 @@ from dgsweep.launch.nodes import Nodes
 from dgsweep.sweeps.sweep import load_sweep
 from tests.helpers import results, sweep_file
 from tests.launch.pretend import KEYS, cluster_file
+from tests.launch.sshd import ISOLATED, PRIVATE_RUN, SSHD, machine
 
-_ISOLATED = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
-_SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
-_SSHD_CONFIG = """\
-ListenAddress 127.0.0.1
-HostKey {folder}/key
-AuthorizedKeysFile {folder}/key.pub
-PidFile none
-StrictModes no
-SetEnv HOME={folder}/head RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
-ForceCommand cd && eval "$SSH_ORIGINAL_COMMAND"
-"""
-_SCRIPT = """
+# The worker has its own processes and its own folder for Ray, as another machine would.
+_SCRIPT = f"""
 set -e
 ip link set lo up
-mount -t tmpfs none /run && mkdir /run/sshd
-"$1" -f sshd_config
-cp "$(command -v sleep)" raylet && { ./raylet 600 > /dev/null 2>&1 & }
+{PRIVATE_RUN}
+{SSHD} -f head.conf
+mkdir -m 700 "$SCRATCH"
+unshare --pid --fork --mount-proc sh -c \\
+  'mount -t tmpfs -o mode=700 none "$SCRATCH" && exec {SSHD} -D -f worker.conf' > /dev/null 2>&1 &
+cp "$(command -v sleep)" raylet && {{ ./raylet 600 > /dev/null 2>&1 & }}
 while sleep 1; do ps -eww -o args; done > command-lines 2>&1 &
-"$2" -m dgsweep launch ssh.yaml "my sweep's.yaml" --yes --set seeds=2
+until ssh-keyscan 127.0.0.2 2> /dev/null | grep -q .; do sleep 0.1; done
+launch() {{ {sys.executable} -m dgsweep launch ssh.yaml "my sweep's.yaml" --yes --set seeds=2; }}
+launch > refusal 2>&1 || find head worker -type f > files-at-refusal
+cat worker.known >> known_hosts
+launch
 ps -eww -o stat,args > processes
 """
+# Stands in for `ray start`, which would double the test's time.
+_WORKER_START = (
+    'printf %s "$RAY_HEAD_IP $HF_TOKEN" | cksum > started; echo "$RAY_AUTH_TOKEN" > ../token;'
+    " setsid -f ../raylet 700"
+)
 
 
 @pytest.fixture
-def lab(tmp_path):
-    missing = [name for name in ("unshare", "ip", "ps", "ssh", "rsync") if not shutil.which(name)]
-    if missing or not _SSHD:
-        pytest.skip(f"needs {', '.join(missing) or 'sshd'}")
-    if subprocess.run([*_ISOLATED, "true"], capture_output=True, check=False).returncode:
-        pytest.skip("needs the right to make PID and network namespaces")
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key"], check=True)
-    Path("sshd_config").write_text(_SSHD_CONFIG.format(folder=tmp_path))
-    Path("head").mkdir()
-    Path("head/.bashrc").touch()
+def lab(ssh_client, monkeypatch):
+    Path("known_hosts").write_text(machine("head", "127.0.0.1"))
+    Path("worker.known").write_text(machine("worker", "127.0.0.2"))
+    Path("head/.ray").mkdir()
+    Path("head/.ray/auth_token").write_text("the login's own")
 
     def on_loopback(config):
-        config["provider"]["head_ip"] = "127.0.0.1"
+        config["provider"] |= {"head_ip": "127.0.0.1", "worker_ips": ["127.0.0.2"]}
         config["auth"] = {"ssh_user": "root", "ssh_private_key": "key"}
         config["setup_commands"] = []
+        config["worker_start_ray_commands"] = [_WORKER_START]
         config["metadata"]["dgsweep"] = {"environment": sys.prefix, "max_hours": 0.07}
 
     name = read_cluster_file(str(cluster_file("ssh.yaml", on_loopback))).name
+    scratch = subprocess.check_output(f"echo {Nodes(name, '').scratch}", shell=True, text=True)
+    monkeypatch.setenv("SCRATCH", scratch.strip())
     yield
-    subprocess.run(["sh", "-c", f"rm -rf {Nodes(name, '').scratch}"], check=True)
+    shutil.rmtree(scratch.strip(), ignore_errors=True)
 
 
 @pytest.mark.usefixtures("lab")
@@ -73,7 +74,7 @@ def test_the_demo_runs_from_launch_to_fetched_report(tmp_path):
         resources={"slots": 1},
     )
     launched = subprocess.run(
-        [*_ISOLATED, "bash", "-c", _SCRIPT, "-", _SSHD, sys.executable],
+        [*ISOLATED, "bash", "-c", _SCRIPT],
         env=os.environ | KEYS | {"WANDB_MODE": "disabled"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -86,7 +87,7 @@ def test_the_demo_runs_from_launch_to_fetched_report(tmp_path):
     out = Path("runs/my sweep's")
     assert "2 trials, 2 done" in launched.stdout
     assert "combined" in (out / "report/report.md").read_text()
-    (winner,) = (out / "report/winners").iterdir()
+    (winner,) = (out / "report/winners").glob("*.yaml")
     assert load_sweep(str(winner)).vectors == str(tmp_path / "my $vectors.txt")
     assert [row["status"] for row in results(out)] == ["done", "done"]
 
@@ -95,5 +96,16 @@ def test_the_demo_runs_from_launch_to_fetched_report(tmp_path):
     assert [line for line in rays if "ssh" not in line] == ["./raylet 600"]
 
     assert "gcs_server" in Path("command-lines").read_text()
-    files = (path for path in Path().rglob("*") if path.is_file())
-    assert not [path for path in files if b"s3cr3t" in path.read_bytes()]
+    assert "host key of 127.0.0.2 is not known" in Path("refusal").read_text()
+    assert len(Path("files-at-refusal").read_text().splitlines()) == 3
+    sent = subprocess.check_output("cksum", input=f"127.0.0.1 {KEYS['HF_TOKEN']}".encode())
+    assert Path("worker/started").read_bytes() == sent
+    assert Path("head/.ray/auth_token").read_text() == "the login's own"
+
+    def holders(secret):
+        files = (path for path in Path().rglob("*") if path.is_file())
+        return [str(path) for path in files if secret in path.read_bytes()]
+
+    assert holders(b"s3cr3t") == []
+    assert holders(Path("key").read_bytes()) == ["key"]
+    assert holders(Path("token").read_bytes().strip()) == ["token"]

@@ -9,10 +9,10 @@ import pytest
 
 from dgsweep.errors import DgsweepError, masked
 from dgsweep.launch.following import Follower
-from dgsweep.launch.messages import Job, Status
+from dgsweep.launch.messages import Status
 from dgsweep.launch.supervisor import Supervisor
 from dgsweep.store.local import LocalFiles
-from tests.launch.pretend import PretendJob
+from tests.launch.pretend import PretendJob, a_job
 
 
 @pytest.fixture(autouse=True)
@@ -20,21 +20,6 @@ def quick(monkeypatch):
     for module in ("supervisor", "following"):
         monkeypatch.setattr(f"dgsweep.launch.{module}.POLL_SECONDS", 0.001)
     monkeypatch.setattr(Supervisor, "_post_report", lambda _: None)
-
-
-def a_job(seconds=60, keep=False):
-    return Job(
-        cluster="test",
-        sweep="sweep.yaml",
-        store="store",
-        store_to="out",
-        mailbox="mailbox",
-        report_to="report",
-        deadline=time.time() + seconds,
-        wait_minutes=0.001,
-        keep=keep,
-        stop_command="touch ended",
-    )
 
 
 def supervise(submit, keys="", **options):

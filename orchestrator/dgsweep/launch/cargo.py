@@ -1,11 +1,10 @@
 """What a launch sends: the code, the sweep with the files that it names, and the user's keys."""
 
 import copy
-import glob
 import os
+import secrets
 import shlex
 import shutil
-import tomllib
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
@@ -15,19 +14,21 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from packaging.requirements import Requirement
-from packaging.version import Version
 from rich.filesize import decimal
 
-from dgsweep.datasets.cache import file_stamp
+from dgsweep.datasets.cache import check_unchanged, file_digests
 from dgsweep.datasets.own.locating import HUB
+from dgsweep.datasets.own.suite import OwnData
 from dgsweep.datasets.vectors import is_vectors_name
 from dgsweep.errors import InputError
 from dgsweep.hashing import digest
 from dgsweep.launch.nodes import CODE, JOB, KEYS, SHARED
+from dgsweep.launch.pins import pinned_address
+from dgsweep.outputs import is_users_file
 from dgsweep.sweeps.document import Document
 from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.parts import PARTS, Programme
+from dgsweep.sweeps.plugins import plugin_paths
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.direct.settings import KEY_VARIABLE, LLM
 from dgsweep_trainers.redaction import SECRETS
@@ -43,6 +44,7 @@ class Cargo:
         # The user's files, by their path under the cluster's home.
         self.files: dict[Path, Path] = {}
         self.origins: dict[str, str] = {}
+        self._digests: dict[Path, str] = {}
         parts = [self._moved(sweep) for sweep in programme.sweeps]
         self._values: dict[str, Any] = parts[0]
         if programme.has_parts:
@@ -50,7 +52,9 @@ class Cargo:
             self._values = {PARTS: [{"name": sweep.document.name} | own for sweep, own in pairs]}
         methods = (entry for sweep in programme.sweeps for entry in sweep.methods)
         asks_endpoint = any(issubclass(e.kind, LLM) and "url" in e.settings for e in methods)
-        self._worker_keys = (*_FOR_EVERY_MACHINE, *[KEY_VARIABLE] * asks_endpoint)
+        self._worker_keys = (*_FOR_EVERY_MACHINE, *([KEY_VARIABLE] if asks_endpoint else []))
+        # Ray's token, which opens this cluster alone.
+        self.token = secrets.token_hex(32)
 
     def describe(self) -> str:
         size = decimal(sum(path.stat().st_size for path in self.files.values()))
@@ -61,9 +65,11 @@ class Cargo:
 
     def pack(self, folder: Path) -> None:
         """Lays the cargo out as the cluster's home will hold it."""
-        for part, names in ((SHARED, self._worker_keys), (JOB, _FOR_THE_DRIVER)):
+        check_unchanged(self._digests)
+        for_all = _given(self._worker_keys) | {"RAY_AUTH_TOKEN": self.token}
+        for part, keys in ((SHARED, for_all), (JOB, _given(_FOR_THE_DRIVER))):
             (folder / part).mkdir(mode=0o700)
-            _write_keys(folder / part / KEYS, names)
+            _write_keys(folder / part / KEYS, keys)
         _copy_code(folder / SHARED / CODE)
         (folder / JOB / self.sweep_file).write_text(yaml.safe_dump(self._values, sort_keys=False))
         for place, source in self.files.items():
@@ -77,14 +83,18 @@ class Cargo:
     def _moved(self, sweep: Sweep) -> dict[str, Any]:
         """The sweep's values, with the paths that its files will have."""
         values, take = copy.deepcopy(sweep.document.values), partial(self._take, sweep.document)
-        path = getattr(sweep.suite, "path", None)
-        if path and not path.startswith(HUB):
+        if path := self._moved_data(sweep):
             given = values["data"] if isinstance(values["data"], dict) else {}
-            values["data"] = given | {"path": take(path, JOB)}
+            values["data"] = given | {"path": path}
         if not is_vectors_name(sweep.vectors):
             values["vectors"] = take(sweep.vectors, JOB)
         if sweep.plugins:
-            values["plugins"] = [take(path, JOB) for path in sweep.plugins]
+            values["plugins"] = [take(path, JOB, plugin_paths(path)) for path in sweep.plugins]
+        if sweep.commits:
+            values["commits"] = [
+                {"model": model, "revision": revision, "commit": commit}
+                for (model, revision), commit in sweep.commits.items()
+            ]
         listed: dict[str, list[Any]] = {
             "architectures": sweep.architectures,
             "methods": sweep.methods,
@@ -96,19 +106,34 @@ class Cargo:
                 values[key] = [_with_moved_models(item, entry, take) for item, entry in pairs]
         return values
 
-    def _take(self, document: Document, absolute: str, part: str) -> str:
-        """Adds a file, a folder or a pattern's matches, and gives its path from the sweep file."""
+    def _moved_data(self, sweep: Sweep) -> str | None:
+        """Only what the sweep reads is sent: a data folder may hold anything else too."""
+        suite = sweep.suite
+        if isinstance(suite, OwnData):
+            read = suite._files[0]
+            if suite.path.startswith(HUB):
+                return pinned_address(suite.path, read[0])
+            return self._take(sweep.document, suite.path, JOB, read)
+        if not (path := getattr(suite, "path", None)):
+            return None
+        found = _files_in(Path(path))
+        own = [file for file in found if is_users_file(Path(path), file.relative_to(path))]
+        return self._take(sweep.document, path, JOB, own)
+
+    def _take(
+        self, document: Document, absolute: str, part: str, chosen: list[Path] | None = None
+    ) -> str:
+        """Adds the files at a path, or those `chosen` for it, and gives it from the sweep file."""
         path = Path(os.path.normpath(absolute))
-        if path.exists():
-            root, matches = path.parent, [path]
-        else:
-            root = Path(*takewhile(lambda name: not glob.has_magic(name), path.parent.parts))
-            matches = sorted(root.glob(str(path.relative_to(root))))
-        found = [file for match in matches for file in _files_in(match)]
+        root = next(folder for folder in path.parents if folder.is_dir())
+        found = _files_in(path) if chosen is None else [Path(os.path.normpath(f)) for f in chosen]
         if not found:
             raise InputError(f"{document.origin} names {path}, where there is no file")
+        digests = file_digests(found)
+        self._digests |= digests
         # Named by content, so that nothing from an earlier launch lies among these files.
-        home = Path(part, "files", digest([file_stamp(file) for file in found])[:12])
+        contents = [(str(file.relative_to(root)), digests[file]) for file in found]
+        home = Path(part, "files", digest(contents)[:12])
         self.files |= {home / file.relative_to(root): file for file in found}
         moved = str(".." / home / path.relative_to(root))
         self.origins[moved] = str(path)
@@ -132,7 +157,7 @@ def _with_moved_models(item: Any, entry: Entry[Any], take: Callable[[str, str], 
     return moved
 
 
-def restore_paths(sweep_file: Path, origins: dict[str, str]) -> None:
+def with_own_paths(sweep_file: bytes, origins: dict[str, str]) -> bytes:
     """Points a sweep file that the head wrote at the user's own files."""
 
     def restored(value: Any) -> Any:
@@ -142,35 +167,10 @@ def restore_paths(sweep_file: Path, origins: dict[str, str]) -> None:
             return [restored(item) for item in value]
         return next((own for moved, own in origins.items() if str(value).endswith(moved)), value)
 
-    text = sweep_file.read_text()
-    if (values := restored(given := yaml.safe_load(text))) != given:
-        comments = "".join(takewhile(lambda line: line[0] == "#", text.splitlines(keepends=True)))
-        sweep_file.write_text(comments + yaml.safe_dump(values, sort_keys=False))
-
-
-def pinned_packages() -> list[str]:
-    """dgsweep's dependencies, at the versions installed here."""
-    pins = []
-    for needed in map(Requirement, _requirements()):
-        if needed.marker is None or needed.marker.evaluate({"extra": "llm"}):
-            # The head serves Ray's Jobs API.
-            extras = sorted(needed.extras | ({"default"} if needed.name == "ray" else set()))
-            try:
-                # A local version, such as torch's +cpu, names a build for this computer.
-                version = Version(metadata.version(needed.name)).public
-            except metadata.PackageNotFoundError:
-                continue
-            pins.append(f"{needed.name}{'[' + ','.join(extras) + ']' if extras else ''}=={version}")
-    return pins
-
-
-def _requirements() -> list[str]:
-    # An editable install's metadata is as old as the install, and the code sent is today's.
-    project = Path(str(files("dgsweep"))).parents[1] / "pyproject.toml"
-    about = tomllib.loads(project.read_text()).get("project", {}) if project.is_file() else {}
-    if about.get("name") == "dgsweep":
-        return about["dependencies"] + about["optional-dependencies"].get("llm", [])
-    return metadata.requires("dgsweep") or []
+    if (values := restored(given := yaml.safe_load(sweep_file))) == given:
+        return sweep_file
+    comments = takewhile(lambda line: line.startswith(b"#"), sweep_file.splitlines(keepends=True))
+    return b"".join(comments) + yaml.safe_dump(values, sort_keys=False).encode()
 
 
 def _files_in(path: Path) -> list[Path]:
@@ -193,10 +193,11 @@ def _copy_code(folder: Path) -> None:
     (folder / "dgsweep.dist-info" / "METADATA").write_text(about)
 
 
-def _write_keys(path: Path, names: tuple[str, ...]) -> None:
+def _given(names: tuple[str, ...]) -> dict[str, str]:
+    return {name: os.environ[name].strip() for name in names if os.environ.get(name)}
+
+
+def _write_keys(path: Path, keys: dict[str, str]) -> None:
     """Keys travel in a file, because Ray shows a job's variables and commands in clear."""
     path.touch(mode=0o600)
-    given = (name for name in names if os.environ.get(name))
-    path.write_text(
-        "".join(f"export {name}={shlex.quote(os.environ[name].strip())}\n" for name in given)
-    )
+    path.write_text("".join(f"export {name}={shlex.quote(key)}\n" for name, key in keys.items()))

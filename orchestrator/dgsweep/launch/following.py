@@ -8,14 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dgsweep.errors import DgsweepError
-from dgsweep.launch.cargo import restore_paths
+from dgsweep.launch.cargo import with_own_paths
 from dgsweep.launch.messages import LOG, REPORT, Job, Status
 from dgsweep.launch.site import Site
+from dgsweep.reports.documents import write_report
 
 POLL_SECONDS = 2.0
 # Counted in polls and not by the clock, which runs on while a laptop sleeps.
 _QUIET_POLLS_BEFORE_A_CHECK = 5
 _QUIET_POLLS_BEFORE_GIVING_UP = 300
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _RAYS_PREAMBLE = re.compile(r"-- Runtime env is setting up|^Running entrypoint for job")
 
 
@@ -45,11 +47,7 @@ class Follower:
             self._say(status.ending)
         self._site.fetch_store(job)
         if status.has_report and (archive := self._site.read_mail(REPORT)):
-            report = zipfile.ZipFile(io.BytesIO(archive))
-            for name in report.namelist():
-                written = Path(report.extract(name, job.report_to))
-                if written.suffix == ".yaml":
-                    restore_paths(written, job.origins)
+            write_report(Path(job.report_to), _report_files(archive, job))
             self._say(f"The report is in {job.report_to}.")
             self._say(f"The results are in {job.store_to or job.store}.")
 
@@ -80,5 +78,17 @@ class Follower:
             end = len(text) if status.exit_status is not None else text.rfind("\n") + 1
             for line in text[self._shown : end].splitlines():
                 if not _RAYS_PREAMBLE.search(line):
-                    self._say(line)
+                    self._say(_COLOUR.sub("", line))
             self._shown = max(self._shown, end)
+
+
+def _report_files(archive: bytes, job: Job) -> dict[str, bytes]:
+    """Leaves out the head's receipts, and any name that leads out of the report's folder."""
+    report, files = zipfile.ZipFile(io.BytesIO(archive)), {}
+    for name in report.namelist():
+        if all(part and not part.startswith(".") for part in name.split("/")):
+            content = report.read(name)
+            files[name] = (
+                with_own_paths(content, job.origins) if name.endswith(".yaml") else content
+            )
+    return files

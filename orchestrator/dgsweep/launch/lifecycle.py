@@ -18,9 +18,11 @@ from dgsweep.launch.cluster_file import ClusterFile
 from dgsweep.launch.following import Follower
 from dgsweep.launch.lab import Lab
 from dgsweep.launch.messages import JOB_FILE, Job
-from dgsweep.launch.nodes import JOB
-from dgsweep.launch.ray_up import ray_up, with_cargo
+from dgsweep.launch.nodes import JOB, KEYS, SHARED
+from dgsweep.launch.pins import hub_models, with_commits
+from dgsweep.launch.ray_up import launcher_environment, ray_up, with_cargo
 from dgsweep.launch.site import Site, plain_name
+from dgsweep.reports.documents import check_report_folder
 from dgsweep.store.store import Store
 from dgsweep.sweeps.outlook import outlook
 from dgsweep.sweeps.parts import Programme
@@ -43,9 +45,7 @@ class Launch:
         self._site, self._sweep, self._keep, self._say = site, sweep, keep, say
         self._settings = site.cluster.settings
         # Before anything is contacted, so that a fault in the sweep is the first thing reported.
-        with tempfile.TemporaryDirectory() as empty:
-            self._outlook = outlook(sweep, Store(empty))
-        self._cargo = Cargo(sweep)
+        self._plan(None)
         site.choose_store(sweep.name, out)
         beside = out if out and "://" not in out else Path("runs", sweep.name)
         self._report_to = Path(to or Path(beside, "report")).expanduser().absolute()
@@ -55,14 +55,22 @@ class Launch:
         for program in ("ssh", "rsync"):
             if not shutil.which(program):
                 raise InputError(f"a launch needs {program}, which is not on the PATH")
-        nearest = next(p for p in (self._report_to, *self._report_to.parents) if p.exists())
-        if not nearest.is_dir():
-            raise InputError(f"the report cannot go to {self._report_to}: {nearest} is a file")
-        store = self._site.check()
+        check_report_folder(self._report_to)
+        location = self._site.check()
         self._check_free()
-        if store and Store(store).exists():
-            self._outlook = outlook(self._sweep, Store(store))
+        if location:
+            store = Store(location)
+            store.check_writable()
+            if store.exists():
+                self._plan(store)
         self._checked = True
+
+    def _plan(self, store: Store | None) -> None:
+        """What is shown and what is sent come from one pinned sweep."""
+        self._pinned = with_commits(self._sweep, store)
+        with tempfile.TemporaryDirectory() as empty:
+            self._outlook = outlook(self._pinned, store or Store(empty))
+        self._cargo = Cargo(self._pinned)
 
     def _check_free(self) -> None:
         site = self._site
@@ -78,12 +86,16 @@ class Launch:
 
     def describe(self) -> str:
         plan, hours = self._outlook, self._settings.max_hours
-        done = f", {plan.stages_done:,} done" if self._checked and plan.data_at_hand else ""
+        # The stages of a model that is not here have no keys to look for.
+        is_exact = not any(file["name"] in self._models() for file in plan.downloads)
+        count = f"{'' if is_exact else 'at least '}{plan.stages_done:,}"
+        done = f", {count} done" if self._checked and plan.data_at_hand else ""
         more = " and more that depend on their results" if plan.trials_waiting else ""
         ending = "only then" if self._keep else "then, or when the job does"
         facts = {
             "Sweep": f"{plan.sweep}: {plan.trials:,} trials in {plan.stages:,} stages{more}{done}",
             "Data": plan.data,
+            **({"Models": "\n".join(self._models().values())} if self._models() else {}),
             **({"Requests": f"{plan.requests:,} to a language model"} if plan.requests else {}),
             "Sent": self._cargo.describe(),
             **self._site.describe(hours),
@@ -102,22 +114,30 @@ class Launch:
         deadline = time.time() + 3600 * self._settings.max_hours
         leave_up, job, follower = False, None, Follower(self._site, self._say)
         try:
-            with _handling(signal.default_int_handler, signal.SIGTERM):
-                # Once the head has the job, a closed terminal is no reason to end it.
-                with _handling(signal.default_int_handler, signal.SIGHUP):
-                    job = self._start(deadline)
-                # Only now is there a supervisor to keep the time limit.
-                leave_up = self._keep or detach
-                if detach:
-                    return 0
-                status = follower.follow()
-                follower.collect(status, job)
+            # Once the head has the job, a closed terminal is no reason to end it.
+            with _handling(signal.default_int_handler, signal.SIGHUP):
+                job = self._start(deadline)
+            # Only now is there a supervisor to keep the time limit.
+            leave_up = self._keep or detach
+            if detach:
+                return 0
+            status = follower.follow()
+            follower.collect(status, job)
         finally:
             if leave_up:
                 _say_it_is_up(self._site, deadline, self._say)
             else:
                 _down_after(job, self._site, self._say)
         return status.exit_status or 0
+
+    def _models(self) -> dict[str, str]:
+        """A line on each hub model, by its name."""
+        latest = "its latest commit"
+        return {
+            name: f"{name} at {sweep.commits.get((name, revision), revision or latest)}"
+            for sweep in self._pinned.sweeps
+            for name, revision in hub_models(sweep)
+        }
 
     def _describe_wandb(self) -> dict[str, str]:
         project = self._sweep.sweeps[0].wandb.project or os.environ.get("WANDB_PROJECT")
@@ -132,7 +152,9 @@ class Launch:
             self._cargo.pack(packed)
             config = site.prepare(with_cargo(site.cluster.config, site.nodes, packed), deadline)
             self._say(f"Starting the head, which can take minutes. Ray's output is in {log}.")
-            ray_up(config, packed, log, self._settings.wait_minutes, deadline, self._say)
+            launcher = launcher_environment(packed, site.launcher_ssh_options(), self._cargo.token)
+            ray_up(config, launcher, packed, log, self._settings.wait_minutes, deadline, self._say)
+            site.start_workers(config, (packed / SHARED / KEYS).read_bytes(), deadline)
             job = Job(
                 cluster=site.cluster.name,
                 sweep=self._cargo.sweep_file,
@@ -161,10 +183,14 @@ def attach(site: Site, to: Path | None, say: Say) -> int:
             f"the job on record is not that of the running cluster {site.cluster.name}. If it was"
             " launched elsewhere with another --out, name that bucket in metadata.dgsweep.bucket."
         )
+    job = _as_known_here(site, last.job)
+    job = job.model_copy(update={"report_to": str(to)}) if to else job
+    check_report_folder(Path(job.report_to))
+    if job.store_to:
+        Store(job.store_to).check_writable()
     follower = Follower(site, say)
     status = follower.follow()
-    job = _as_known_here(site, status.job)
-    follower.collect(status, job.model_copy(update={"report_to": str(to)}) if to else job)
+    follower.collect(status, job)
     if status.job.keep and site.is_up():
         _say_it_is_up(site, status.job.deadline, say)
     else:

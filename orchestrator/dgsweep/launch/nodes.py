@@ -7,6 +7,8 @@ from dgsweep.hashing import digest
 
 # Under a cluster's home. Every machine gets the first folder, and only the head the others.
 SHARED, JOB, MAILBOX, STORES = "shared", "job", "mailbox", "stores"
+# Programs that Ray must find before the machine's own.
+BIN = "bin"
 CODE, KEYS = "code", "keys.sh"
 
 
@@ -21,15 +23,19 @@ class Nodes:
         return f".dgsweep/{self.name}"
 
     @property
+    def shared(self) -> str:
+        return f"~/{self.home}/{SHARED}"
+
+    @property
     def scratch(self) -> str:
         """Ray's folder. It is short because Ray puts sockets in it."""
         return f"/tmp/dgsweep-$(id -u)-{digest(self.name)[:6]}"
 
     def activate(self) -> str:
-        folder = self.environment
-        folder = f"~/{shlex.quote(folder[2:])}" if folder.startswith("~/") else shlex.quote(folder)
         return (
-            f'export PATH={folder}/bin:"$PATH" PYTHONPATH=~/{self.home}/{SHARED}/{CODE}'
+            f"{self._load_keys()};"
+            f' export PATH=~/{self.home}/{BIN}:{self._environment}/bin:"$PATH"'
+            f" PYTHONPATH={self.shared}/{CODE}"
             # Without an address, Ray cannot report that its usage reports are off.
             " RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL="
         )
@@ -41,7 +47,8 @@ class Nodes:
             f"{self.activate()} SPT_NOENV=1 RAY_TMPDIR={self.scratch};"
             ' mkdir -p -m 700 "$RAY_TMPDIR";'
             ' test -O "$RAY_TMPDIR" || { echo "$RAY_TMPDIR belongs to someone else"; exit 1; };'
-            f" . ~/{self.home}/{SHARED}/{KEYS}"
+            # Ray's launcher sets it, and training would take it for the user's wish.
+            f" unset OMP_NUM_THREADS; {self._prefer_own_cuda()}"
         )
 
     def start_supervisor(self) -> str:
@@ -65,4 +72,26 @@ class Nodes:
         )
 
     def forget_keys(self) -> str:
-        return f"rm -f ~/{self.home}/{SHARED}/{KEYS} ~/{self.home}/{JOB}/{KEYS}"
+        return f"rm -f {self.shared}/{KEYS} ~/{self.home}/{JOB}/{KEYS}"
+
+    @property
+    def _environment(self) -> str:
+        folder = self.environment
+        return f"~/{shlex.quote(folder[2:])}" if folder.startswith("~/") else shlex.quote(folder)
+
+    def _load_keys(self) -> str:
+        """A lab's workers hold them in a variable, and other machines in a file."""
+        return f'eval "${{DGSWEEP_KEYS:-$(cat {self.shared}/{KEYS})}}"'
+
+    def _prefer_own_cuda(self) -> str:
+        """An image's CUDA toolkit on LD_LIBRARY_PATH would shadow the one that came with torch.
+
+        The driver's folder stays, as does everything for a torch that brought no toolkit.
+        """
+        return (
+            f"if ls -d {self._environment}/lib/python*/site-packages/nvidia/*/lib >/dev/null 2>&1;"
+            ' then export LD_LIBRARY_PATH="$(echo "$LD_LIBRARY_PATH" | tr : "\\n" | grep . |'
+            ' while read -r folder; do if test -e "$folder/libcuda.so.1" || test -z "$(ls "$folder"'
+            ' 2>/dev/null | grep -E "^lib(cudart|cublas|cudnn|cupti|nccl)[.]so")";'
+            ' then echo "$folder"; fi; done | paste -sd: -)"; fi'
+        )

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,10 +14,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dgsweep.errors import DgsweepError
-from dgsweep.launch.cargo import pinned_packages
+from dgsweep.errors import DgsweepError, InputError
 from dgsweep.launch.cluster_file import SETUP_COMMANDS, START_COMMANDS
 from dgsweep.launch.nodes import SHARED, Nodes
+from dgsweep.launch.packages import setup_variables
+from dgsweep.launch.ssh import write_ssh_wrapper
 
 RETRY_SECONDS = 10.0
 # However short the wait, an attempt has time to hear why AWS refuses.
@@ -33,22 +35,38 @@ _LINES_SHOWN = 12
 
 def with_cargo(config: dict[str, Any], nodes: Nodes, packed: Path) -> dict[str, Any]:
     """Makes every machine get the code, install the versions in use here, and mark its Ray."""
-    versions = (
-        f"export DGSWEEP_PYTHON={sys.version_info.major}.{sys.version_info.minor}"
-        f" DGSWEEP_PACKAGES={shlex.quote(' '.join(pinned_packages()))}"
-    )
-    mounts = config.get("file_mounts", {}) | {f"~/{nodes.home}/{SHARED}": str(packed / SHARED)}
+    variables = (f"{name}={shlex.quote(value)}" for name, value in setup_variables().items())
+    versions = " ".join(["export", *variables])
+    mounts = config.get("file_mounts", {}) | {nodes.shared: str(packed / SHARED)}
     changed: dict[str, Any] = {"file_mounts": mounts}
     for key in SETUP_COMMANDS:
         changed[key] = [f"{versions}; {command}" for command in config[key]]
     for key in START_COMMANDS:
         own = [command for command in config[key] if not re.fullmatch(r"ray stop[ \w-]*", command)]
-        changed[key] = [nodes.stop(), *(f"{nodes.before_ray_starts()}; {line}" for line in own)]
+        # On a lab's worker, the supervisor is what runs these commands.
+        stop = nodes.stop(supervisor_too=key == "head_start_ray_commands")
+        changed[key] = [stop, *(f"{nodes.before_ray_starts()}; {line}" for line in own)]
     return config | changed
+
+
+def launcher_environment(scratch: Path, ssh_options: list[str], token: str) -> dict[str, str]:
+    write_ssh_wrapper(scratch / "bin", ssh_options)
+    path = os.pathsep.join([str(scratch / "bin"), os.environ["PATH"]])
+    if shutil.which("ssh", path=path) != str(scratch / "bin" / "ssh"):
+        raise InputError(f"programs cannot run from {scratch}; set DGSWEEP_CACHE to another folder")
+    return os.environ | {
+        "PATH": path,
+        # Or Ray would send the token of the user's own clusters.
+        "RAY_AUTH_TOKEN": token,
+        # In a new folder, Ray has no stale notes on which of a lab's machines are set up.
+        "RAY_TMPDIR": str(scratch),
+        "PYTHONUNBUFFERED": "1",
+    }
 
 
 def ray_up(
     config: dict[str, Any],
+    environment: dict[str, str],
     scratch: Path,
     log: Path,
     wait_minutes: float,
@@ -58,7 +76,7 @@ def ray_up(
     (scratch / "cluster.json").write_text(json.dumps(config))
     give_up, last_reason = min(deadline, time.time() + 60 * wait_minutes), None
     attempt_seconds = max(60 * wait_minutes, LEAST_ATTEMPT_SECONDS)
-    while not _succeeds(scratch, log, min(deadline, time.time() + attempt_seconds)):
+    while not _succeeds(environment, scratch, log, min(deadline, time.time() + attempt_seconds)):
         output = re.sub(r"\x1b\[[0-9;]*m", "", log.read_text(errors="replace"))
         if not (refusal := _REFUSAL.search(output)):
             raise DgsweepError(f"the head did not start. From {log}:\n{_last_words(output)}")
@@ -79,11 +97,9 @@ def _last_words(output: str) -> str:
     return "\n".join(f"  {line}" for line in telling[-_LINES_SHOWN:])
 
 
-def _succeeds(scratch: Path, log: Path, deadline: float) -> bool:
+def _succeeds(environment: dict[str, str], scratch: Path, log: Path, deadline: float) -> bool:
     command = [sys.executable, "-m", "ray.scripts.scripts", "up", str(scratch / "cluster.json")]
     command += ["--yes", "--no-config-cache", "--disable-usage-stats", "--log-style=record"]
-    # In a new folder, Ray has no stale notes on which of a lab's machines are set up.
-    environment = os.environ | {"RAY_TMPDIR": str(scratch), "PYTHONUNBUFFERED": "1"}
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("wb") as output:
         launcher = subprocess.Popen(

@@ -41,6 +41,13 @@ class Site(ABC):
         """Makes what the machines need, and gives the config for Ray's launcher."""
 
     @abstractmethod
+    def launcher_ssh_options(self) -> list[str]:
+        """How Ray's launcher must connect to the head."""
+
+    def start_workers(self, config: dict[str, Any], keys: bytes, deadline: float) -> None:  # noqa: B027
+        """Starts those that the head will not, once it is up."""
+
+    @abstractmethod
     def job_fields(self) -> dict[str, Any]:
         """The fields of the `Job` that depend on the site."""
 

@@ -16,6 +16,12 @@ from dgsweep.launch.cluster_file import START_COMMANDS, ClusterFile
 
 # After the time limit, the head has this long to post its report and end the cluster in order.
 GRACE_MINUTES = 15
+# A reboot clears a timer, so cloud-init then sets a short one, which starting Ray replaces.
+_TIMERS = f"""#!/bin/sh
+shutdown -h +{{minutes}}
+mkdir -p /var/lib/cloud/scripts/per-boot && cd /var/lib/cloud/scripts/per-boot
+printf '#!/bin/sh\\nshutdown -h +{GRACE_MINUTES}\\n' > dgsweep && chmod +x dgsweep
+"""
 _FROM_PARAMETER = "resolve:ssm:"
 _RAYS_MAX_WORKERS = 2
 _REFUSED_KEYS = {
@@ -95,7 +101,7 @@ class Fleet:
             image = self._images[node["ImageId"]]
             node["ImageId"], node["UserData"] = (
                 image["ImageId"],
-                f"#!/bin/sh\nshutdown -h +{minutes}\n",
+                _TIMERS.format(minutes=minutes),
             )
             node["MetadataOptions"] = node.get("MetadataOptions", {}) | {"HttpTokens": "required"}
             _encrypt_disks(node, image)

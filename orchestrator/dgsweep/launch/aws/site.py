@@ -19,8 +19,9 @@ from dgsweep.launch.aws.instances import Instances
 from dgsweep.launch.aws.roles import Roles
 from dgsweep.launch.cluster_file import ClusterFile
 from dgsweep.launch.messages import STATUS, Job
+from dgsweep.launch.nodes import BIN
 from dgsweep.launch.site import Site, plain_name
-from dgsweep.launch.ssh import Remote
+from dgsweep.launch.ssh import Remote, SshSettings, write_ssh_wrapper
 from dgsweep.store.s3 import S3Location
 
 DOWN_SECONDS = 600.0
@@ -108,6 +109,13 @@ class Aws(Site):
                 self._access.create_key()
             shared["KeyName"] = self._access.name
         config["auth"] = self._auth()
+        if self._instances.head():
+            # A kept head must have the key that it had when this computer started it.
+            self.head().run("true")
+        else:
+            # EC2 hands out the same addresses again.
+            self._known_hosts.unlink(missing_ok=True)
+        self._make_head_check_workers(config)
         if not self._fleet.given("IamInstanceProfile"):
             self._roles.create(self._store.bucket)
         for name, node_type in config["available_node_types"].items():
@@ -115,6 +123,10 @@ class Aws(Site):
             profile = {"IamInstanceProfile": {"Name": role}}
             node_type["node_config"] = profile | node_type["node_config"] | shared
         return config
+
+    def launcher_ssh_options(self) -> list[str]:
+        """After `prepare`, an address without a key is that of an instance just started."""
+        return self._ssh_settings().options("accept-new")
 
     def job_fields(self) -> dict[str, Any]:
         return {
@@ -142,7 +154,7 @@ class Aws(Site):
         inside = provider.get("use_internal_ips") and not provider.get("use_external_head_ip")
         if not (address := head.get("PrivateIpAddress" if inside else "PublicIpAddress")):
             raise DgsweepError(f"the cluster {self.cluster.name} has no head to connect to")
-        return Remote(address, self._auth())
+        return Remote(address, self._ssh_settings())
 
     @aws_errors()
     def is_up(self) -> bool:
@@ -239,6 +251,21 @@ class Aws(Site):
     def _listed(self, key: str) -> list[str]:
         nodes = self._fleet.node_configs.values()
         return sorted({item for node in nodes for item in node.get(key, [])})
+
+    def _make_head_check_workers(self, config: dict[str, Any]) -> None:
+        """It learns a worker's host key when it has just started it, and then holds to that."""
+        there, here = f"~/{self.nodes.home}", self.notes / "head-bin"
+        known_hosts = Path(there, "known_hosts")
+        write_ssh_wrapper(here, SshSettings({}, known_hosts).options("accept-new"))
+        config["file_mounts"][f"{there}/{BIN}"] = str(here)
+        config["head_start_ray_commands"].insert(0, f"rm -f {known_hosts}")
+
+    @property
+    def _known_hosts(self) -> Path:
+        return self.notes / "known_hosts"
+
+    def _ssh_settings(self) -> SshSettings:
+        return SshSettings(self._auth(), self._known_hosts)
 
     def _auth(self) -> dict[str, Any]:
         auth = self.cluster.config["auth"]

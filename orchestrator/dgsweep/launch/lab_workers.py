@@ -1,0 +1,99 @@
+"""A lab's workers, which this computer starts through the head.
+
+Ray's head could start them itself, but only with a copy of the user's private key, and it would
+not check their host keys.
+"""
+
+import os
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from dgsweep.launch.nodes import KEYS, Nodes
+from dgsweep.launch.ssh import HostKeyError, Remote
+
+LEFT = "left: "
+NEEDS_RSYNC = "command -v rsync >/dev/null || { echo it lacks rsync >&2; exit 1; }"
+
+
+class Workers:
+    def __init__(self, head: Remote, hosts: list[str], nodes: Nodes) -> None:
+        self._remotes, self._nodes = list(map(head.onward, hosts)), nodes
+        self._unreached: dict[str, str] = {}
+
+    def check(self) -> None:
+        """A wrong host key is refused, and a machine that is down is left out."""
+
+        def try_one(worker: Remote) -> None:
+            try:
+                worker.run(NEEDS_RSYNC)
+            except ConnectionError as error:
+                self._unreached[worker.host] = " ".join(str(error).split())
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(try_one, self._remotes))
+
+    def describe(self) -> str:
+        used = ", ".join(worker.host for worker in self._reached()) or "none; the head trains"
+        return "\n".join([used, *(f"left out: {why}" for why in self._unreached.values())])
+
+    def start(self, config: dict[str, Any], keys: bytes, deadline: float) -> None:
+        """Returns once each has its files. They join as their set-up ends."""
+        filters = [f"--exclude={pattern}" for pattern in config.get("rsync_exclude", ())]
+        filters += [f"--filter=dir-merge,- {name}" for name in config.get("rsync_filter", ())]
+        nodes, script = self._nodes, shlex.quote(self._life(config, int(deadline)))
+        for worker in self._reached():
+            worker.run(nodes.stop())
+            for to, source in config["file_mounts"].items():
+                # The keys stay off a worker's disk, where nobody might come to remove them.
+                own = [f"--exclude=/{KEYS}"] if to == nodes.shared else []
+                worker.send(Path(os.path.expanduser(source)), to, *own, *filters)
+            worker.run(
+                f'export DGSWEEP_KEYS="$(cat)" DGSWEEP_SUPERVISES={nodes.scratch};'
+                f" setsid -f bash -lic {script} </dev/null >{nodes.home}/{worker.host}.log 2>&1",
+                stdin=keys,
+            )
+
+    def stop(self) -> str:
+        """Gives a line that starts with `LEFT` for whatever remains."""
+
+        def stop_one(worker: Remote) -> str:
+            try:
+                return worker.run(stop_script(self._nodes, worker.host))
+            except (ConnectionError, HostKeyError):
+                return f"{LEFT}any processes on {worker.host}, which cannot be reached\n"
+
+        with ThreadPoolExecutor() as pool:
+            return "".join(pool.map(stop_one, self._reached()))
+
+    def _reached(self) -> list[Remote]:
+        return [worker for worker in self._remotes if worker.host not in self._unreached]
+
+    def _life(self, config: dict[str, Any], deadline: int) -> str:
+        """Sets the machine up, and keeps Ray running while it has a head and time is left."""
+
+        def in_turn(*keys: str) -> str:
+            lines = (line for key in keys for line in config.get(key, ()))
+            return " && ".join(f"( {line}\n)" for line in lines) or "true"
+
+        set_up = in_turn("initialization_commands", "setup_commands", "worker_setup_commands")
+        in_time = f"test $(date +%s) -lt {deadline}"
+        ray_runs = (
+            f"{self._nodes.processes(supervisor_too=False)}"
+            " | sed 's|.*|/proc/&/comm|' | xargs -r grep -sx raylet | grep -q ."
+        )
+        # As for Ray's launcher, the commands see the login's interactive settings.
+        return (
+            f"source ~/.bashrc; export RAY_HEAD_IP={config['provider']['head_ip']};"
+            f" ( {set_up} && while {in_time} && {in_turn('worker_start_ray_commands')};"
+            f" do while sleep 5 && {in_time} && {ray_runs}; do :; done; done;"
+            f" {self._nodes.stop(supervisor_too=False)} )"
+        )
+
+
+def stop_script(nodes: Nodes, host: str, supervisor_too: bool = True) -> str:
+    return (
+        f"{nodes.stop(supervisor_too)};"
+        f' {nodes.processes(supervisor_too)} | sed "s/.*/{LEFT}process & on {host}/"'
+    )
