@@ -8,7 +8,7 @@ import pytest
 import dgsweep as api
 from dgsweep.store.store import Store
 from dgsweep_trainers.checkpoint import Checkpoints
-from tests.helpers import predictions, run
+from tests.helpers import dgsweep, predictions, run, sweep_file
 from tests.trainers import stateful
 
 METHODS = ["layered", "counting", "thawing", "taught", "after-init", "ewc"]
@@ -59,3 +59,92 @@ def test_the_exported_model_is_the_trained_one(swept, method, tmp_path):
     model = api.load(tmp_path / "model", trust_code=True)
     assert model.probabilities(["a superb kettle"]).sum() == pytest.approx(1)
     assert "validation rows" in Path(tmp_path, "model", "README.md").read_text()
+
+
+ADAPTED = """
+from torch import nn
+from torch.nn.utils.parametrize import register_parametrization
+
+from dgsweep_trainers.plugin import Learner, MethodSettings
+
+
+class LowRank(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.down, self.up = nn.Linear(width, 2), nn.Linear(2, width)
+
+    def forward(self, weight):
+        return weight + self.up.weight @ self.down.weight
+
+
+class Adapted(Learner):
+    def __init__(self, job):
+        super().__init__(job)
+        layer = self.backbone.model.encoder.layer[0].attention.self.value
+        layer.requires_grad_(False)
+        register_parametrization(layer, "weight", LowRank(self.backbone.width))
+        if job.members[0].parent:
+            self.head = nn.Sequential(nn.LayerNorm(self.backbone.width), self.head)
+
+
+class Settings(MethodSettings):
+    name = "adapted"
+    course = "sequential"
+    implementation = Adapted
+"""
+
+
+def test_layers_that_a_method_adds_to_an_encoder_are_exported(tiny_model, tmp_path):
+    (tmp_path / "adapted.py").write_text(ADAPTED)
+    sweep = {"plugins": [str(tmp_path / "adapted.py")], "methods": ["adapted"]}
+    encoder = {"name": "encoder", "model": tiny_model()}
+    run(tmp_path, architectures=[encoder], train={"epochs": 1, "max_tokens": 16}, **sweep)
+    api.export(tmp_path / "out", tmp_path / "model")
+    model = api.load(tmp_path / "model", trust_code=True)
+    assert model.probabilities(["a superb kettle"]).sum() == pytest.approx(1)
+
+
+PEEKING = """
+from dgsweep_trainers.plugin import Learner, MethodSettings
+
+
+class Later(MethodSettings):
+    name = "later"
+    course = "sequential"
+    implementation = Learner
+    access = {!r}
+
+
+class Settings(MethodSettings):
+    name = "peeking"
+    course = "sequential"
+    implementation = Learner
+
+    def at_stage(self, position):
+        return Later() if position == 2 else self
+"""
+
+
+@pytest.mark.parametrize("method", ["later", "peeking"])
+@pytest.mark.parametrize("access", ["labelled", "unlabeled"])
+def test_a_method_that_asks_for_the_targets_labels_is_refused(method, access, tmp_path):
+    (tmp_path / "p.py").write_text(PEEKING.format(access))
+    sweep = sweep_file(tmp_path, plugins=[str(tmp_path / "p.py")], methods=[method])
+    said = dgsweep("plan", sweep, "--out", tmp_path / "out", status=2).output
+    assert "no method is given the target's labels" in said
+
+
+def test_a_method_is_marked_as_reading_the_target_if_any_of_its_stages_does(tmp_path):
+    (tmp_path / "p.py").write_text(PEEKING.format("unlabelled"))
+    [row] = run(tmp_path, plugins=[str(tmp_path / "p.py")], methods=["peeking"])
+    assert row["access"] == "unlabelled"
+    assert "peeking read" in api.report(tmp_path / "out")
+
+
+def test_a_domain_without_a_word_is_named_as_such(tmp_path):
+    rows = [f"{mark * n},{n % 2},{name}" for name, mark in ("a!", "b?") for n in range(1, 41)]
+    (tmp_path / "d.csv").write_text("\n".join(["text,label,domain", *rows]))
+    data = {"path": str(tmp_path / "d.csv"), "text": "text", "label": "label", "domain": "domain"}
+    sweep = sweep_file(tmp_path, data=data, targets=["b"], orderings="all")
+    said = dgsweep("run", sweep, "--out", tmp_path / "out", "--in-process", status=2).output
+    assert "no text of a has a word" in said

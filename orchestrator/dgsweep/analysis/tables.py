@@ -195,10 +195,10 @@ class ArchitectureTables:
         notes = []
         for arm in (arm for arm in self.arms if arm.access == "unlabelled"):
             runs = (sample.each_run()[0] for sample in arm.samples.values() if sample.runs)
-            read = [
-                self._evidence.study.record(run.trial.stages[-1]).about["unlabelled"]
-                for run in runs
-            ]
+            records = ([self._evidence.study.record(key) for key in r.trial.stages] for r in runs)
+            # Every stage that reads the target reads the same rows, but not every stage need.
+            by_run = ([r.about.get("unlabelled") for r in chain] for chain in records)
+            read = [each for found in by_run for each in list(filter(None, found))[:1]]
             kinds = {
                 "train": "unlabelled training rows",
                 "unlabelled": "unlabelled texts",

@@ -19,6 +19,7 @@ from dgsweep.errors import InputError, SettingError
 from dgsweep.hashing import digest
 from dgsweep_trainers.architectures.settings import Encoder, Transformer
 from dgsweep_trainers.direct.settings import LLM
+from dgsweep_trainers.examples import PAD
 from dgsweep_trainers.settings import ArchitectureSettings, Component, TrainSettings
 
 ROWS, WORD_TOKENS, VOCABULARY, VECTORS, BYTES = "rows", "words", "vocabulary", "vectors", "bytes"
@@ -146,6 +147,11 @@ class Inputs:
             share, domain = min(zip(self.coverage(name), self.dataset.domains, strict=True))
             if share >= _LEAST_COVERAGE:
                 continue
+            if name == VECTORS and not self._has_words(domain):
+                raise InputError(
+                    f"no text of {domain} has a word, and punctuation is not read; check that the"
+                    " text column is the right one"
+                )
             if name == VECTORS:
                 raise InputError(
                     f"only {share:.0%} of the words of {domain} have a vector in"
@@ -160,6 +166,11 @@ class Inputs:
         if name not in self._tables:
             self._tables[name] = self._makers[name]()
         return self._tables[name]
+
+    def _has_words(self, domain: str) -> bool:
+        rows = np.flatnonzero(self.dataset.column("domain") == self.dataset.domains.index(domain))
+        tokens = self.table(WORD_TOKENS)["tokens"].chunk(0).take(rows).flatten()
+        return bool((tokens.to_numpy() != PAD).any())
 
     def _encoder_reading(
         self, encoder: Encoder, max_tokens: int, fingerprint: str | None

@@ -20,7 +20,7 @@ from dgsweep_trainers.architectures.settings import Encoder, WordLevel
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.plugin_files import plugin_of
 from dgsweep_trainers.settings import Component
-from dgsweep_trainers.trained import VECTORS, state_of
+from dgsweep_trainers.trained import VECTORS, state_of, stock_state
 from dgsweep_trainers.weights import Weights
 
 # New text has words that the data lacks, and the commonest of them keep their pretrained vectors.
@@ -33,7 +33,8 @@ def save_model(trained: Trained, folder: Path) -> bool:
     state, is_stock = state_of(model), False
     if isinstance(recipe.architecture, Encoder):
         is_stock = _save_encoder(trained, folder)
-        state = {name: value for name, value in state.items() if not name.startswith(ENCODER)}
+        added = cast(Learner, model).additions
+        state = {n: value for n, value in state.items() if n in added or not n.startswith(ENCODER)}
     else:
         words = trained.inputs.table(VOCABULARY)["word"].to_pylist()
         if isinstance(recipe.architecture, WordLevel):
@@ -98,13 +99,15 @@ def _save_encoder(trained: Trained, folder: Path) -> bool:
     is_plain = all(getattr(type(model), n) is getattr(Learner, n) for n in ("outputs", "forward"))
     if (
         is_plain
+        and not model.additions
         and recipe.architecture.pooling == "cls"
         and model.job.runtime.dtype == torch.float32
     ):
         stock = stock_classifier(
             encoder, cast(nn.Linear, model.head), trained.inputs.dataset.labels
         )
-    (stock or encoder).save_pretrained(folder)
+    tensors = stock_state(model, ENCODER) if model.additions else None
+    (stock or encoder).save_pretrained(folder, state_dict=tensors)
     tokenizer = trained.inputs.model(recipe.architecture).tokenizer
     tokenizer.model_max_length = recipe.train.max_tokens
     tokenizer.init_kwargs |= {"split_special_tokens": True, "truncation_side": "right"}

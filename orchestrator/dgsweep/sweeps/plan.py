@@ -7,7 +7,6 @@ on the tuning seeds. They wait until planning again finds those results in the s
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import get_args
 
 from dgsweep.analysis.scores import WHOLE
 from dgsweep.analysis.selection import rank_sources, select
@@ -93,8 +92,7 @@ class _Planner:
         if any(candidate.train.batch_size < kind.min_batch_size for candidate in candidates):
             message = f"{kind.name} needs a train.batch_size of at least {kind.min_batch_size}"
             raise SettingError(pair.method.place, message)
-        stages = (c.method.at_stage(n + 1) for c in candidates for n in range(c.method.phases()))
-        access = max((method.access for method in stages), key=get_args(Access).index)
+        access = self._access(pair, candidates)
         if access == "unlabelled":
             self._check_rows_to_score(pair)
         for target, sources in self._sweep.targets.items():
@@ -122,6 +120,22 @@ class _Planner:
                     f"{target} has no row to be scored on: each is a copy of a source's, or in a"
                     " group that the sources use. Leave it out of `targets`, or raise `split.test`",
                 )
+
+    def _access(self, pair: Pairing, candidates: list[Candidate]) -> Access:
+        """The most that any stage of the method is given of the target."""
+        asked = {
+            candidate.method.at_stage(position + 1).access
+            for candidate in candidates
+            for sources in self._sweep.targets.values()
+            for position in range(len(steps_of(candidate.method, sources)))
+        }
+        if refused := asked - {"none", "unlabelled"}:
+            raise SettingError(
+                pair.method.place,
+                f"{pair.method.label} declares access = {refused.pop()!r}, but no method is given"
+                " the target's labels; it can be 'none' or 'unlabelled'",
+            )
+        return "unlabelled" if "unlabelled" in asked else "none"
 
     def _check_rows_to_score(self, pair: Pairing) -> None:
         sweep = self._sweep
