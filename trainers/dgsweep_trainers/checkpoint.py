@@ -25,14 +25,22 @@ class Checkpoints:
     """Where a stack of one keeps its state, and how often."""
 
     read: Callable[[], bytes | None]
-    write: Callable[[bytes], None]
+    write: Callable[[Any], None]
     seconds: float
+    # Turns the tensors into what `write` takes.
+    encode: Callable[[Weights], Any] = seal
     exist: bool = False
     _last: float = 0.0
+    _fetched: Weights | None = None
+
+    def fetch(self) -> None:
+        """Reading takes twice the checkpoint's size, so it is best done before a model is built."""
+        self._fetched = unseal(self.read() or b"")
 
     def resume(self, loop: Loop, predictions: Predictions) -> None:
-        self._last = time.monotonic()
-        if (saved := unseal(self.read() or b"")) is None:
+        """From what was fetched, if anything."""
+        saved, self._fetched, self._last = self._fetched, None, time.monotonic()
+        if saved is None:
             return
         self.exist = True
         place = json.loads(saved["place"].numpy().tobytes())
@@ -48,7 +56,7 @@ class Checkpoints:
         loop.charge_time()
         tensors = _saved(loop)
         tensors |= prefixed("predictions", {k: torch.tensor(p) for k, p in predictions.items()})
-        self.write(seal(tensors))
+        self.write(self.encode(tensors))
         self.exist, self._last = True, time.monotonic()
 
 

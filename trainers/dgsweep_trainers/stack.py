@@ -23,6 +23,8 @@ def train_stack(
 ) -> list[Outcome]:
     """Returns one outcome per member. A member that diverges fails alone."""
     started = time.perf_counter()
+    if checkpoints and job.members[0].method.takes_steps:
+        checkpoints.fetch()
     learner: Learner | Solver = job.members[0].method.build(job)
     if isinstance(learner, Solver):
         learner.on_progress = on_progress

@@ -74,9 +74,12 @@ def drop_buffers(model: nn.Module, kept: Collection[str], slots: Collection[str]
 
 
 def checksum(tensor: Tensor, start: int = 0) -> int:
-    # As bytes, because NumPy has no bfloat16.
+    return zlib.crc32(bytes_of(tensor), start)
+
+
+def bytes_of(tensor: Tensor) -> memoryview:
     flat = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
-    return zlib.crc32(flat.view(torch.uint8).numpy().data, start)
+    return flat.view(torch.uint8).numpy().data
 
 
 def _place(model: nn.Module, name: str) -> tuple[nn.Module, str]:

@@ -64,7 +64,7 @@ def predict(
         raise InputError(f"this would overwrite {to}, which is the file to label; name another")
     check_replaceable([to] if to else [])
     from dgsweep.datasets.own.sheets import Form
-    from dgsweep.execution.machines import allotted_cpus
+    from dgsweep.execution.machines import allotted_threads
     from dgsweep.serving.classifier import Classifier
     from dgsweep.serving.guards import guarded
     from dgsweep.serving.labelling import labelled
@@ -73,7 +73,7 @@ def predict(
 
     if to and to.suffix.lower() not in WRITERS:
         raise InputError(f"--to {to}: the name must end in one of {', '.join(WRITERS)}")
-    tune_process(allotted_cpus())
+    tune_process(allotted_threads())
     found = labelled(Classifier(folder, trust_code), file, Form(**form), columns)
     click.echo(f"The text is in {', '.join(map(repr, found.text_columns))}.", err=True)
     suffix = to.suffix.lower() if to else ".jsonl" if found.sheet.is_json else ".csv"

@@ -29,7 +29,7 @@ from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
 from dgsweep_trainers.process import release_memory
 from dgsweep_trainers.runtime import Runtime
-from dgsweep_trainers.sealing import seal, unseal
+from dgsweep_trainers.sealing import seal, sealed_parts, unseal
 from dgsweep_trainers.stack import train_stack
 from dgsweep_trainers.team import ALONE, Team
 
@@ -132,9 +132,8 @@ class StackTrainer:
         if len(stack.stages) > 1:
             return None
         shelf, [key] = self._store.checkpoints, stack.keys
-        return Checkpoints(
-            partial(shelf.read, key), partial(shelf.write, key), self._checkpoint_seconds
-        )
+        read, write = partial(shelf.read, key), partial(shelf.write_parts, key)
+        return Checkpoints(read, write, self._checkpoint_seconds, encode=sealed_parts)
 
     def _job(self, stack: Stack, data: StageData) -> Job:
         parents = {stage.parent for stage in stack.stages}

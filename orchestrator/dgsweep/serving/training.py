@@ -10,8 +10,8 @@ from rich.console import Console
 from dgsweep.datasets.inputs import ROWS, Inputs
 from dgsweep.datasets.splits import Split
 from dgsweep.errors import DgsweepError, choose
+from dgsweep.execution.in_process import take_this_machine
 from dgsweep.execution.jobs import failure_cause, job_of
-from dgsweep.execution.machines import allotted_cpus
 from dgsweep.execution.progress import Progress
 from dgsweep.sweeps.candidates import Candidate
 from dgsweep.sweeps.stacks import Stack
@@ -19,7 +19,6 @@ from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.stages import Stage, StageTree, steps_of
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
-from dgsweep_trainers.runtime import Runtime, default_device, tune_process
 from dgsweep_trainers.settings import MethodSettings
 from dgsweep_trainers.stack import train_stack
 from dgsweep_trainers.trained import Model, probabilities
@@ -84,9 +83,7 @@ def _without_test_split(rows: pa.Table) -> pa.Table:
 def _train_chain(
     chain: list[Stage], data: StageData, rows: np.ndarray, console: Console
 ) -> Outcome:
-    # The other networks' products are too small to share among threads.
-    tune_process(allotted_cpus() if chain[0].recipe.model else 1)
-    runtime = Runtime.choose(default_device(), chain[0].recipe.train.precision)
+    runtime = take_this_machine(chain[-1])
     request = Request(scored=data.texts[rows])
     inherited: dict[Stage, Inheritance] = {}
     with Progress(console) as progress:

@@ -1,6 +1,7 @@
 """What a store needs of the place that holds it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 
 class Files(ABC):
@@ -16,6 +17,10 @@ class Files(ABC):
     @abstractmethod
     def write(self, path: str, data: bytes | memoryview) -> None:
         """Readers see the old file or the new one, never a part."""
+
+    def write_parts(self, path: str, parts: Sequence[memoryview]) -> None:
+        """As `write`, for a file that is better not put together in memory."""
+        self.write(path, b"".join(parts))
 
     @abstractmethod
     def list(self, folder: str) -> set[str]:

@@ -1,8 +1,9 @@
 """A store's files in a folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from dgsweep.files import write_whole
+from dgsweep.files import write_whole, writing_whole
 from dgsweep.store.backend import Files
 
 
@@ -18,6 +19,10 @@ class LocalFiles(Files):
 
     def write(self, path: str, data: bytes | memoryview) -> None:
         write_whole(self._folder / path, data)
+
+    def write_parts(self, path: str, parts: Sequence[memoryview]) -> None:
+        with writing_whole(self._folder / path) as file:
+            file.writelines(parts)
 
     def list(self, folder: str) -> set[str]:
         # Files that are still being written start with a dot.

@@ -1,7 +1,7 @@
 """Waits out passing storage trouble, such as S3 errors or a disk that is full for a moment."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dgsweep.store.backend import Files
@@ -22,6 +22,9 @@ class PatientFiles(Files):
 
     def write(self, path: str, data: bytes | memoryview) -> None:
         _patiently(self._files.write, path, data)
+
+    def write_parts(self, path: str, parts: Sequence[memoryview]) -> None:
+        _patiently(self._files.write_parts, path, parts)
 
     def list(self, folder: str) -> set[str]:
         return _patiently(self._files.list, folder)

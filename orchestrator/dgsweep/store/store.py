@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
@@ -55,6 +55,9 @@ class Shelf:
 
     def write(self, key: str, data: bytes | memoryview) -> None:
         self._files.write(self._path(key), data)
+
+    def write_parts(self, key: str, parts: Sequence[memoryview]) -> None:
+        self._files.write_parts(self._path(key), parts)
 
     def discard(self, keys: Iterable[str]) -> None:
         self._each(self._files.delete, map(self._path, keys))
