@@ -44,7 +44,7 @@ def test_an_encoder_may_move_but_not_change(tmp_path, tiny_model):
     moved = shutil.copytree(folder, tmp_path / "moved")
     change_weights(folder)
     assert f"the encoder {folder}" in export(tmp_path, status=2)
-    export(tmp_path, f"architectures.encoder.model={moved}")
+    assert "other settings" not in export(tmp_path, f"architectures.encoder.model={moved}")
 
 
 def test_a_hub_model_is_exported_at_the_commit_that_was_scored(tmp_path, tiny_model, monkeypatch):

@@ -94,21 +94,26 @@ def report(out: str, form: str | None, to: Path | None, sweeps: tuple[str, ...])
 @click.option("--project", help="The W&B project.  [default: the sweep's, or WANDB_PROJECT]")
 @click.option("--entity", help="The W&B team or user.")
 @click.option("--afresh", is_flag=True, help="Use new run ids, after deleting runs in W&B.")
-def publish(out: str, project: str | None, entity: str | None, afresh: bool) -> None:
+@sweep_option
+def publish(
+    out: str, project: str | None, entity: str | None, afresh: bool, sweeps: tuple[str, ...]
+) -> None:
     """Send the results to Weights & Biases.
 
     Without a project, nothing is uploaded: the runs are written offline in OUT/wandb.
     """
     from dgsweep.reports.wandb.destination import Destination
     from dgsweep.reports.wandb.publisher import Publisher
+    from dgsweep.store.history import chosen_parts
     from dgsweep.store.store import Store
 
     store = Store(out)
+    manifest, _ = chosen_parts(store, sweeps)[1][0].read_manifest()
     asked = {"project": project, "entity": entity}
-    destination = Destination.choose(store, asked, store.parts()[1][0].read_manifest()[0].wandb)
+    destination = Destination.choose(store, asked, manifest.wandb)
     if destination is None:
         raise click.UsageError("WANDB_MODE is disabled, so there is nowhere to publish to")
     if afresh and not destination.online:
         raise click.UsageError("--afresh is for a W&B project; offline runs are replaced as needed")
-    with Publisher(store, destination, afresh) as publisher:
-        click.echo(publisher.finish())
+    with Publisher(store, destination, afresh, sweeps) as publisher:
+        click.echo(printable(publisher.finish()))

@@ -24,11 +24,6 @@ def table_path(name: str) -> Path:
     return cache_folder() / "tables" / f"{name}.arrow"
 
 
-def file_stamp(path: Path) -> list[object]:
-    status = path.stat()
-    return [str(path.resolve()), status.st_size, status.st_mtime_ns]
-
-
 def file_digests(paths: Iterable[Path]) -> dict[Path, str]:
     return {path: file_digest(path) for path in paths}
 

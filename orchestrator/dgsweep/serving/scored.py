@@ -62,7 +62,7 @@ def check_as_scored(choice: Choice, sweep: Sweep, given: Candidate, inputs: Inpu
         raise _refusal(_suspects(given, inputs))
     parts = zip(
         (scored.architecture, scored.method, scored.train),
-        (given.architecture, given.method, given.train),
+        (inputs.reading(given.architecture, given.train).architecture, given.method, given.train),
         strict=True,
     )
     return [
