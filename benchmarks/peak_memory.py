@@ -61,11 +61,11 @@ def proportional_size(root):
 
 def measure(gigabytes, arguments, folder):
     command = [sys.executable, "-c", ON_A_SMALL_MACHINE, str(int(gigabytes * 1e9)), *arguments]
-    environment = os.environ | {"WANDB_MODE": "offline"}
+    environment = os.environ | {"WANDB_MODE": "offline", "RAY_worker_niceness": "0"}
     process, peak = psutil.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL), 0
     while process.poll() is None:
         peak = max(peak, proportional_size(process))
-        time.sleep(0.5)
+        time.sleep(1)
     print(f"{arguments[0]}: status {process.returncode}, peak {peak / 1e9:.1f} GB", flush=True)
 
 
@@ -73,7 +73,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("gigabytes", type=float)
-    parser.add_argument("--rows", type=int, default=24, help="of each domain")
+    parser.add_argument("--rows", type=int, default=16, help="of each domain")
     parser.add_argument("--set", action="append", default=[], help="as for `dgsweep run`")
     parser.add_argument("--export", action="store_true", help="also export the encoder")
     options = parser.parse_args()

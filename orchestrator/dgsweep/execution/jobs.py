@@ -7,7 +7,7 @@ import torch
 
 from dgsweep.execution import gpus
 from dgsweep.execution.demand import Demand
-from dgsweep.execution.footprint import SLOT_BYTES, Footprint, gigabytes, memory_advice
+from dgsweep.execution.footprint import WORKER_BYTES, Footprint, gigabytes, memory_advice
 from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.stage_data import StageData
 from dgsweep.sweeps.stages import Stage
@@ -20,7 +20,7 @@ def runtime_for(stage: Stage, demand: Demand, team: Team = ALONE) -> Runtime:
     """Whatever the stage's weights leave of the worker's memory is for its activations."""
     device = torch.device("cuda" if demand.gpus else "cpu")
     footprint = Footprint.of(stage.recipe, len(stage.domains), team.size, device.type)
-    memory = gpus.memory_of(demand.gpus) if demand.gpus else demand.memory - SLOT_BYTES
+    memory = gpus.memory_of(demand.gpus) if demand.gpus else demand.memory - WORKER_BYTES
     if demand.gpus and footprint.least > memory:
         raise gpus.GpuError(
             f"a stage needs at least {gigabytes(footprint.least)} of GPU memory, and its share of"
