@@ -17,6 +17,7 @@ import transformers
 import dgsweep as api
 from dgsweep.execution import cluster, in_process, train
 from dgsweep.execution.demand import Capacity, Machine
+from dgsweep.execution.descendants import is_alive
 from dgsweep.store.store import Store
 from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.sweep import Resources
@@ -108,7 +109,16 @@ def test_a_private_ray_leaves_no_setting_and_no_process():
         started = set(psutil.Process().children(recursive=True)) - others
     assert settings() == before
     assert started
-    assert not any(map(cluster._is_alive, started))
+    assert not any(map(is_alive, started))
+
+
+def test_a_ray_that_does_not_start_is_an_error_without_a_traceback(tmp_path, monkeypatch):
+    def too_slow(*_, **__):
+        raise Exception("The current node timed out during startup.")
+
+    monkeypatch.setattr("ray.init", too_slow)
+    result = dgsweep("run", sweep_file(tmp_path), "--out", tmp_path / "out", status=1)
+    assert "Error: Ray did not start: The current node timed out" in result.stderr
 
 
 @pytest.fixture

@@ -11,16 +11,14 @@ import secrets
 import socket
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-import psutil
-
-from dgsweep.errors import InputError
+from dgsweep.errors import DgsweepError, InputError
+from dgsweep.execution.descendants import children, ending_families
 from dgsweep.execution.interrupts import uninterrupted
 from dgsweep.execution.machines import allotted_cpus, available_memory
 from dgsweep_trainers.process import release_memory
@@ -42,7 +40,6 @@ _DRIVER_ENVIRONMENT = {
 # A private Ray's own processes, Tune in the driver, and the W&B publisher.
 _OVERHEAD_BYTES = 2**30
 _LEAST_MEMORY = 2**28
-_SECONDS_TO_END = 5
 
 
 @contextlib.contextmanager
@@ -81,41 +78,19 @@ def _started(address: str | None, table_bytes: int, empty: Path) -> Iterator[Non
 
     # A private Ray that is cut off while it starts or stops leaves processes behind.
     whole = contextlib.nullcontext if address else uninterrupted
-    others, own = set(psutil.Process().children()), set()
+    others, own = children(), set()
     try:
         # Workers put the driver's folder first on their path, where it could shadow a package.
         with contextlib.chdir(empty), whole():
-            _start(address, table_bytes)
-            own = set() if address else set(psutil.Process().children()) - others
+            try:
+                _start(address, table_bytes)
+            finally:
+                own = set() if address else children() - others
         yield
     finally:
-        with whole(), _ending_descendants(own):
+        # A busy worker would outlive its Ray by seconds, in which it may start another file.
+        with whole(), ending_families(own):
             ray.shutdown()
-
-
-@contextlib.contextmanager
-def _ending_descendants(parents: set[psutil.Process]) -> Iterator[None]:
-    """A busy worker outlives its Ray by seconds, in which it may start another file."""
-    descendants = []
-    for parent in parents:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            descendants += parent.children(recursive=True)
-    try:
-        yield
-    finally:
-        for process in descendants:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        deadline = time.monotonic() + _SECONDS_TO_END
-        while any(map(_is_alive, descendants)) and time.monotonic() < deadline:
-            time.sleep(0.02)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    """An orphan stays a zombie for good in a container whose first process reaps none."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @contextlib.contextmanager
@@ -173,9 +148,12 @@ def _start(address: str | None, table_bytes: int) -> None:
                 configure_logging=False,
                 **({} if address else _private_resources(table_bytes)),
             )
-    except (ConnectionError, ray.exceptions.AuthenticationError, RuntimeError) as error:
+    # When its processes are too slow to start, Ray raises a bare Exception.
+    except Exception as error:
         if address is None:
-            raise
+            raise DgsweepError(
+                f"Ray did not start: {error} Try again, or train without it, with --in-process."
+            ) from error
         raise InputError(f"cannot join the Ray cluster at {address}: {error}") from error
 
 

@@ -11,14 +11,16 @@ from dgsweep_trainers.process import borrowed
 
 @contextmanager
 def keeping_settings() -> Iterator[None]:
-    """The allocator, the environment, and what Hugging Face's libraries print."""
+    """The allocator, the environment, and what libraries print."""
     environment = dict(os.environ)
     with borrowed(), ExitStack() as undo:
         undo.callback(_restore_environment, environment)
         limit_thread_pools()
+        import pooch
         from huggingface_hub import utils as hub
         from transformers import logging
 
+        undo.callback(pooch.get_logger().setLevel, pooch.get_logger().level)
         undo.callback(logging.set_verbosity, logging.get_verbosity())
         # The switch of transformers also turns the hub's bars on, so theirs is undone after it.
         if hub.are_progress_bars_disabled():
