@@ -27,4 +27,4 @@ def file_sha256(path: Path) -> str:
 def file_digest(path: Path) -> str:
     """A hash of the file's content, fast enough to take of gigabytes in every command."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
