@@ -1,6 +1,7 @@
 """Machines that are always there, and may be shared: Ray's `local` provider."""
 
 import re
+import time
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -102,8 +103,10 @@ class Lab(Site):
     def launcher_ssh_options(self) -> list[str]:
         return self.head().settings.options()
 
-    def start_workers(self, config: dict[str, Any], keys: bytes, deadline: float) -> None:
+    def start_workers(self, config: dict[str, Any], keys: bytes, deadline: float) -> list[str]:
         self._workers.start(config, keys, deadline)
+        patience = min(60 * self.cluster.settings.wait_minutes, deadline - time.time())
+        return list(self._workers.wait(patience))
 
     def job_fields(self) -> dict[str, Any]:
         return {

@@ -6,6 +6,8 @@ not check their host keys.
 
 import os
 import shlex
+import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from dgsweep.launch.nodes import KEYS, Nodes
 from dgsweep.launch.ssh import HostKeyError, Remote
 
 LEFT = "left: "
+_LINES_SHOWN = 8
 NEEDS_RSYNC = "command -v rsync >/dev/null || { echo it lacks rsync >&2; exit 1; }"
 
 
@@ -39,7 +42,7 @@ class Workers:
         return "\n".join([used, *(f"left out: {why}" for why in self._unreached.values())])
 
     def start(self, config: dict[str, Any], keys: bytes, deadline: float) -> None:
-        """Returns once each has its files. They join as their set-up ends."""
+        """Returns once each has its files and has begun its set-up."""
         filters = [f"--exclude={pattern}" for pattern in config.get("rsync_exclude", ())]
         filters += [f"--filter=dir-merge,- {name}" for name in config.get("rsync_filter", ())]
         nodes, script = self._nodes, shlex.quote(self._life(config, int(deadline)))
@@ -51,9 +54,22 @@ class Workers:
                 worker.send(Path(os.path.expanduser(source)), to, *own, *filters)
             worker.run(
                 f'export DGSWEEP_KEYS="$(cat)" DGSWEEP_SUPERVISES={nodes.scratch};'
-                f" setsid -f bash -lic {script} </dev/null >{nodes.home}/{worker.host}.log 2>&1",
+                f" setsid -f bash -lic {script} </dev/null >{self._log(worker)} 2>&1",
                 stdin=keys,
             )
+
+    def wait(self, seconds: float) -> Iterator[str]:
+        """Says which have not joined. A sweep sizes its stacks by the machines that it finds."""
+        give_up = time.monotonic() + seconds
+        is_alive = f"{self._nodes.processes()} | grep -q ."
+        for worker in self._reached():
+            last_words = worker.run(
+                f"until {self._ray_runs()}; do"
+                f" if test $SECONDS -ge {int(give_up - time.monotonic())} || ! {is_alive};"
+                f" then echo; tail -n {_LINES_SHOWN} {self._log(worker)}; exit 0; fi; sleep 1; done"
+            )
+            if last_words:
+                yield f"{worker.host} has not joined. From its ~/{self._log(worker)}:{last_words}"
 
     def stop(self) -> str:
         """Gives a line that starts with `LEFT` for whatever remains."""
@@ -70,6 +86,15 @@ class Workers:
     def _reached(self) -> list[Remote]:
         return [worker for worker in self._remotes if worker.host not in self._unreached]
 
+    def _log(self, worker: Remote) -> str:
+        return f"{self._nodes.home}/{worker.host}.log"
+
+    def _ray_runs(self) -> str:
+        return (
+            f"{self._nodes.processes(supervisor_too=False)}"
+            " | sed 's|.*|/proc/&/comm|' | xargs -r grep -sx raylet | grep -q ."
+        )
+
     def _life(self, config: dict[str, Any], deadline: int) -> str:
         """Sets the machine up, and keeps Ray running while it has a head and time is left."""
 
@@ -79,15 +104,11 @@ class Workers:
 
         set_up = in_turn("initialization_commands", "setup_commands", "worker_setup_commands")
         in_time = f"test $(date +%s) -lt {deadline}"
-        ray_runs = (
-            f"{self._nodes.processes(supervisor_too=False)}"
-            " | sed 's|.*|/proc/&/comm|' | xargs -r grep -sx raylet | grep -q ."
-        )
         # As for Ray's launcher, the commands see the login's interactive settings.
         return (
             f"source ~/.bashrc; export RAY_HEAD_IP={config['provider']['head_ip']};"
             f" ( {set_up} && while {in_time} && {in_turn('worker_start_ray_commands')};"
-            f" do while sleep 5 && {in_time} && {ray_runs}; do :; done; done;"
+            f" do while sleep 5 && {in_time} && {self._ray_runs()}; do :; done; done;"
             f" {self._nodes.stop(supervisor_too=False)} )"
         )
 

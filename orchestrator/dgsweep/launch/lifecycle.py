@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from dgsweep.errors import DgsweepError, InputError
+from dgsweep.errors import DgsweepError, InputError, masked
 from dgsweep.launch.cargo import Cargo
 from dgsweep.launch.cluster_file import ClusterFile
 from dgsweep.launch.following import Follower
@@ -151,10 +151,12 @@ class Launch:
             packed = Path(scratch)
             self._cargo.pack(packed)
             config = site.prepare(with_cargo(site.cluster.config, site.nodes, packed), deadline)
-            self._say(f"Starting the head, which can take minutes. Ray's output is in {log}.")
+            self._say(f"Starting the cluster, which can take minutes. Ray's output is in {log}.")
             launcher = launcher_environment(packed, site.launcher_ssh_options(), self._cargo.token)
             ray_up(config, launcher, packed, log, self._settings.wait_minutes, deadline, self._say)
-            site.start_workers(config, (packed / SHARED / KEYS).read_bytes(), deadline)
+            keys = (packed / SHARED / KEYS).read_bytes()
+            for absence in site.start_workers(config, keys, deadline):
+                self._say(masked(absence))
             job = Job(
                 cluster=site.cluster.name,
                 sweep=self._cargo.sweep_file,

@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from dgsweep.datasets.models import Model
 from dgsweep.errors import InputError
 from dgsweep.store.store import Store
+from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.parts import Programme
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.architectures.settings import Encoder
@@ -29,7 +31,8 @@ def with_commits(programme: Programme, store: Store | None) -> Programme:
 
 
 def hub_models(sweep: Sweep) -> Iterator[Asked]:
-    for entry in [*sweep.architectures, *sweep.methods]:
+    entries: list[Entry[Any]] = [*sweep.architectures, *sweep.methods]
+    for entry in entries:
         given = {name: v for name, v in entry.settings.items() if isinstance(v, tuple)}
         if issubclass(entry.kind, Encoder | LLM) and None in given.get("url", (None,)):
             usual = entry.kind()

@@ -44,8 +44,9 @@ class Site(ABC):
     def launcher_ssh_options(self) -> list[str]:
         """How Ray's launcher must connect to the head."""
 
-    def start_workers(self, config: dict[str, Any], keys: bytes, deadline: float) -> None:  # noqa: B027
-        """Starts those that the head will not, once it is up."""
+    def start_workers(self, config: dict[str, Any], keys: bytes, deadline: float) -> list[str]:
+        """Starts those that the head will not, once it is up, and says which did not join."""
+        return []
 
     @abstractmethod
     def job_fields(self) -> dict[str, Any]:
