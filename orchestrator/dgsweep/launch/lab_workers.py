@@ -108,7 +108,9 @@ class Workers:
         return (
             f"source ~/.bashrc; export RAY_HEAD_IP={config['provider']['head_ip']};"
             f" ( {set_up} && while {in_time} && {in_turn('worker_start_ray_commands')};"
-            f" do while sleep 5 && {in_time} && {self._ray_runs()}; do :; done; done;"
+            f" do while sleep 5 && {in_time} && {self._ray_runs()}; do :; done;"
+            # The head may have ended, and Ray would look for it for a quarter of an hour.
+            " export RAY_NUM_REDIS_GET_RETRIES=2; done;"
             f" {self._nodes.stop(supervisor_too=False)} )"
         )
 
