@@ -110,7 +110,7 @@ class Cargo:
         """Only what the sweep reads is sent: a data folder may hold anything else too."""
         suite = sweep.suite
         if isinstance(suite, OwnData):
-            read = suite._files[0]
+            read = suite.files[0]
             if suite.path.startswith(HUB):
                 return pinned_address(suite.path, read[0])
             return self._take(sweep.document, suite.path, JOB, read)

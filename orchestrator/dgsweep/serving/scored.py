@@ -25,7 +25,9 @@ _WHERE_IT_LIES = {"model", "revision"}
 def sweep_to_export(choice: Choice, overrides: list[str]) -> tuple[Sweep, Candidate]:
     """The chosen architecture, method and settings, at the model's commit that was scored."""
     manifest = choice.basis.evidence.manifest
-    values = manifest.sweep | components_of(manifest, choice.trial) | {"metric": manifest.metric}
+    values: dict[str, Any] = (
+        manifest.sweep | components_of(manifest, choice.trial) | {"metric": manifest.metric}
+    )
     if commit := _about(choice)["architecture"].get("revision"):
         values["architectures"][0]["revision"] = commit
     sweep = load_sweep(values | {"orderings": {"sample": 1}}, overrides)

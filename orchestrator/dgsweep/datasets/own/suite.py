@@ -38,19 +38,20 @@ class OwnData(Suite, Source):
     @cached_property
     def corpus(self) -> Corpus:
         def read() -> pa.Table:
-            return read_corpus(self, *self._files).to_table()
+            return read_corpus(self, *self.files).to_table()
 
         return Corpus.from_table(cached_table(self._key, read, self._digests))
 
     @cached_property
-    def _files(self) -> tuple[list[Path], list[Path]]:
+    def files(self) -> tuple[list[Path], list[Path]]:
+        """The files that are read, and those beside them that are not data."""
         return data_files(self.path)
 
     @cached_property
     def _digests(self) -> dict[Path, str]:
-        return file_digests(self._files[0])
+        return file_digests(self.files[0])
 
     @cached_property
     def _key(self) -> str:
-        names = [list(map(str, files)) for files in self._files]
+        names = [list(map(str, files)) for files in self.files]
         return digest("own", _READER_VERSION, self.model_dump(), names)
