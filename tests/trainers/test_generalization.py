@@ -19,6 +19,13 @@ from tests.trainers.toys import TARGET, build, examples, on_device, toy_job, tra
 
 GOLDEN = json.loads((Path(__file__).parents[1] / "reference/domainbed_values.json").read_text())
 EXPECTED = GOLDEN["expected"]
+# The settings that DomainBed's values were computed with, where our defaults differ.
+DOMAINBED = {
+    "irm": {"weight": 100},
+    "vrex": {"weight": 10},
+    "mmd": {"weight": 1},
+    "eqrm": {"lr_factor": 0.02},
+}
 POOLED = [name for name, kind in METHODS.items() if issubclass(kind, METHODS["erm"])]
 
 
@@ -46,7 +53,7 @@ class LoopAt:
 
 
 def golden(name, **settings):
-    learner, given = learner_for(name, **settings), GOLDEN["inputs"]
+    learner, given = learner_for(name, **DOMAINBED.get(name, {}) | settings), GOLDEN["inputs"]
     learner.head = torch.nn.Linear(3, 2).double()
     learner.head.load_state_dict(
         {k: torch.tensor(given[k], dtype=float) for k in ("weight", "bias")}
