@@ -93,6 +93,20 @@ def test_attention_in_pieces_has_the_masks_of_the_whole(tiny_model, monkeypatch)
     assert same_weights(whole, train(with_room(job, 0))[0].weights)
 
 
+def test_recomputation_is_told_of_the_device_whose_dropout_it_must_replay(tiny_model, monkeypatch):
+    """torch saves the generators of only those devices that its tensor arguments are on."""
+    given = []
+
+    def checkpoint(function, *arguments, **_):
+        given.append(arguments)
+        return function(*arguments)
+
+    monkeypatch.setattr("dgsweep_trainers.architectures.encoder.checkpoint", checkpoint)
+    job = encoder_job(tiny_model("electra"), shape={"activation_checkpointing": True})
+    build(job).backbone.train()(ragged_texts([9, 4])[None])
+    assert given[0][0].device.type == job.runtime.device.type
+
+
 def kept_bytes(job, passes=1):
     """What autograd holds after so many passes, by its own account."""
     backbone, kept = build(job).backbone.train(), {}
