@@ -39,7 +39,7 @@ class Card:
         }
         for name, call in calls.items():
             monkeypatch.setattr(torch.cuda, name, call)
-        monkeypatch.setattr(gpus, "_fault", lambda index: self.fault)
+        monkeypatch.setattr(gpus, "_fault", lambda device: self.fault)
         monkeypatch.setattr(Runtime, "choose", lambda *_: Runtime(torch.device("cpu")))
         monkeypatch.setattr(train, "train_stack", self._train)
 

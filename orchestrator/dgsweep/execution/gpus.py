@@ -19,12 +19,12 @@ class GpuError(DgsweepError):
 
 
 def take_gpu(index: int) -> None:
-    check_gpu(index)
+    check_gpu(f"cuda:{index}")
     torch.cuda.set_device(index)
 
 
-def check_gpu(index: int | None = None) -> None:
-    if cause := _fault(index):
+def check_gpu(device: str = "cuda") -> None:
+    if cause := _fault(device):
         raise GpuError(
             f"torch {torch.__version__} cannot use the GPU of {socket.gethostname()} ({cause})."
             " Install a build of torch that suits the card and its driver, or set resources.gpus"
@@ -34,7 +34,7 @@ def check_gpu(index: int | None = None) -> None:
 
 def is_broken() -> bool:
     """After an error such as an illegal access, every CUDA call of the process fails."""
-    return bool(_fault(None))
+    return bool(_fault("cuda"))
 
 
 def memory_of(share: float) -> float:
@@ -61,10 +61,10 @@ def held_to(share: float) -> Iterator[None]:
             torch.cuda.set_per_process_memory_fraction(before)
 
 
-def _fault(index: int | None) -> str:
+def _fault(device: str) -> str:
     """Runs a kernel, as a card may be listed that the build has no code for."""
     try:
-        torch.ones(1, device=torch.device("cuda", index)).add_(1).item()
+        torch.ones(1, device=device).add_(1).item()
     except torch.OutOfMemoryError:
         return ""
     # A build without CUDA fails an assertion.
