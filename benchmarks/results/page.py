@@ -5,7 +5,7 @@ import shlex
 from dataclasses import astuple
 
 from benchmarks.results.runs import RUNS
-from dgsweep.analysis.claims import CLAIMS
+from dgsweep.analysis.papers.claims import CLAIMS
 from dgsweep.analysis.table import Entry, Table
 from dgsweep.reports.markdown import escaped, markdown_table
 

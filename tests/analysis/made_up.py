@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from dgsweep.analysis.report import Report
 from dgsweep.datasets.splits import Split
-from dgsweep.store.manifest import Manifest, Trial
+from dgsweep.store.manifest import ArchitectureFacts, Manifest, MethodFacts, SweepKeys, Trial, Wandb
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
 from dgsweep_trainers.catalog import METHODS
@@ -47,8 +47,9 @@ class MadeUp:
         key, label = f"stage{len(self.trials)}", " ".join([method, *fixed.values()])
         sources = tuple(name for name in self.domains if name != target)
         kind = METHODS[method]
-        self._methods[label] = {"course": kind.course, "baselines": kind.baselines}
-        self._methods[label]["fixed"] = kind(**fixed).model_dump()
+        self._methods[label] = MethodFacts(
+            course=kind.course, baselines=kind.baselines, fixed=kind(**fixed).model_dump()
+        )
         cell = (target, sources, tuple(ordering), "", architecture, method, label, "none")
         settings = kind(**fixed).model_dump_json() if method == "llm" else "{}"
         self.trials.append(Trial(*cell, settings, seed, (key,)))
@@ -75,10 +76,12 @@ class MadeUp:
         names = dict.fromkeys(trial.architecture for trial in self.trials)
         manifest = Manifest(
             name="made-up",
-            sweep={"split": {"validation": 0.16, "test": 0.2}},
-            setups={name: {"name": name, "input": "other", "description": ""} for name in names},
+            sweep=SweepKeys(data={}, split={"validation": 0.16, "test": 0.2}, vectors="", seeds=[]),
+            setups={
+                name: ArchitectureFacts(name=name, input="other", description="") for name in names
+            },
             methods=self._methods,
-            wandb={"project": None, "entity": None, "runs": "cell", "text": False},
+            wandb=Wandb(),
             data=self._data,
             description="made up",
             fingerprint="made-up",

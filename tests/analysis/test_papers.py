@@ -2,7 +2,7 @@
 
 import pytest
 
-from dgsweep.analysis.papers import published
+from dgsweep.analysis.papers.tables import published
 from tests.analysis.made_up import AMAZON, MadeUp, cells
 
 SUMMARIES = ("I", "II", "III", "VIII", "IX")

@@ -15,10 +15,14 @@ from dgsweep.analysis.statistics import (
     on_a_new_domain,
     over_seeds,
     over_seeds_and_rows,
-    row_values,
 )
+from dgsweep_trainers.metrics import METRICS, Predictions
 
 REPEATS = 1000
+
+
+def f1_values(truth, predicted, classes):
+    return METRICS["macro-f1"].row_values(truth, Predictions.of(np.eye(classes)[predicted]))
 
 
 def scores(values):
@@ -80,10 +84,10 @@ def test_macro_f1_intervals_cover_with_imbalanced_classes():
         return truth, np.where(wrong, rng.integers(3, size=rows), truth)
 
     truth, [predicted] = draw(1_000_000, 1)
-    expected, hits = row_values(truth, predicted, 3, "macro-f1").mean(), 0
+    expected, hits = f1_values(truth, predicted, 3).mean(), 0
     for _ in range(REPEATS):
         truth, runs = draw(500, 5)
-        values = [row_values(truth, run, 3, "macro-f1") for run in runs]
+        values = [f1_values(truth, run, 3) for run in runs]
         hits += covers(over_seeds_and_rows([scores(values)]), expected)
     assert 0.92 <= hits / REPEATS <= 0.98
 
@@ -116,9 +120,7 @@ def test_one_seed_is_never_certain():
 def test_row_values_average_to_scikit_learns_scores(pairs):
     truth, predicted = np.array(pairs).T
     expected = metrics.f1_score(truth, predicted, average="macro", zero_division=0)
-    assert row_values(truth, predicted, 4, "macro-f1").mean() == pytest.approx(
-        100 * expected, abs=1e-9
-    )
+    assert f1_values(truth, predicted, 4).mean() == pytest.approx(100 * expected, abs=1e-9)
 
 
 def test_seeds_alone_give_students_test():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dgsweep.analysis.report import Report
-from dgsweep.analysis.selection import chosen_output, select
+from dgsweep.analysis.selection import RULES
 from dgsweep.datasets.splits import Split
 from tests.analysis.made_up import cells
 from tests.helpers import dgsweep, planned, run, study_of, sweep_file
@@ -99,12 +99,12 @@ def test_each_rule_chooses_as_domainbed_defines_it(tmp_path):
         for t in trials
         for epoch in (1, 2, 3)
     }
-    assert select(study, trials, "source").settings == by_source.settings
-    assert select(study, trials, "oracle").settings == by_oracle.settings
-    choice = select(study, trials, "leave-one-out")
+    assert RULES["source"].select(study, trials).settings == by_source.settings
+    assert RULES["oracle"].select(study, trials).settings == by_oracle.settings
+    choice = RULES["leave-one-out"].select(study, trials)
     assert (choice.settings, choice.epoch) == max(held_out, key=held_out.get)
     record = study.record(by_source.stages[0])
-    assert chosen_output(record, "oracle") == "epoch-3"
+    assert RULES["oracle"].output(record) == "epoch-3"
     best = max(record.about["curve"], key=lambda point: point["validation_accuracy"])["epoch"]
     np.testing.assert_array_equal(
         record.probabilities["final"], record.probabilities[f"epoch-{best}"]

@@ -19,3 +19,5 @@ ARCHITECTURES: dict[str, type[ArchitectureSettings]] = {
 METHODS: dict[str, type[MethodSettings]] = {
     kind.name: kind for kind in (*sequential.ALL, *generalization.ALL, *adaptation.ALL, *direct.ALL)
 }
+# What trains the single-source models that a ranked ordering starts from.
+PLAIN_TRAINING = sequential.Init()

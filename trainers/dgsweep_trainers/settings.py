@@ -1,17 +1,19 @@
 """Base classes of all settings. They import no torch, so that planning starts at once."""
 
-from collections.abc import Callable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Literal, SupportsIndex
+from typing import Annotated, Any, ClassVar, Literal, SupportsIndex
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from dgsweep_trainers.examples import Examples, Texts
+from dgsweep_trainers.metrics import METRICS
 from dgsweep_trainers.plugin_files import plugin_of, unpickled
+from dgsweep_trainers.protocols import PROTOCOLS, TrainingProtocol
 
 Access = Literal["none", "unlabelled", "labelled"]
-# How a method meets its sources: in a chain, all at once, each alone, or an ordering's last alone.
-Course = Literal["sequential", "pooled", "each", "last"]
 # What an architecture is given: word ids with or without their vectors, or the bytes of the texts.
 Reads = Literal["vectors", "words", "text"]
 # The architecture of the trials whose method brings its own.
@@ -31,8 +33,33 @@ class Range:
 Space = Mapping[str, Range | tuple[Any, ...]]
 
 
+@dataclass(frozen=True)
+class KeyedIf:
+    """Marks a setting that is in a stage's key only while this test of the settings holds.
+
+    Without a test, it is there whenever it differs from its default. So a new feature that is off
+    by default changes no existing key.
+    """
+
+    is_on: Callable[[Any], object] | None = None
+
+
+SWITCH, NEVER_KEYED = KeyedIf(), KeyedIf(lambda _: False)
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def keyed(self) -> dict[str, Any]:
+        """Returns the settings that go into a stage's key."""
+        off = {
+            name
+            for name, field in type(self).model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, KeyedIf)
+            and not (mark.is_on(self) if mark.is_on else getattr(self, name) != field.default)
+        }
+        return self.model_dump(exclude=off)
 
 
 class TrainSettings(Settings):
@@ -46,25 +73,14 @@ class TrainSettings(Settings):
     schedule: Literal["constant", "plateau"] = "constant"
     clip: float | None = Field(None, gt=0)
     patience: int | None = Field(10, ge=1)
-    monitor: Literal["loss", "accuracy", "macro-f1"] = "loss"
+    monitor: Literal["loss", *METRICS] = "loss"  # type: ignore[valid-type]
     max_tokens: int = Field(40, ge=1, le=8192)
     precision: Literal["auto", "bfloat16", "float32", "float64"] = "auto"
-    class_weights: bool = False
-    averaging: Literal["none", "ema", "swad"] = "none"
-    ema_decay: float = Field(0.99, ge=0, lt=1)
-    head_epochs: int = Field(0, ge=0, le=1000)
-    head_lr: float = Field(0.003, gt=0)
-
-    def content(self) -> dict[str, Any]:
-        """The settings that go into a stage's key: not those of a feature that is off."""
-        is_off = {
-            "class_weights": not self.class_weights,
-            "averaging": self.averaging == "none",
-            "ema_decay": self.averaging != "ema",
-            "head_epochs": not self.head_epochs,
-            "head_lr": not self.head_epochs,
-        }
-        return self.model_dump(exclude={name for name, off in is_off.items() if off})
+    class_weights: Annotated[bool, SWITCH] = False
+    averaging: Annotated[Literal["none", "ema", "swad"], SWITCH] = "none"
+    ema_decay: Annotated[float, KeyedIf(lambda s: s.averaging == "ema")] = Field(0.99, ge=0, lt=1)
+    head_epochs: Annotated[int, SWITCH] = Field(0, ge=0, le=1000)
+    head_lr: Annotated[float, KeyedIf(lambda s: s.head_epochs)] = Field(0.003, gt=0)
 
     @property
     def is_stackable(self) -> bool:
@@ -80,10 +96,6 @@ class Component(Settings):
     # Part of every stage's key: raise it when a change alters the component's numbers.
     version: ClassVar[int] = 1
     train_defaults: ClassVar[Mapping[str, Any]] = {}
-
-    def content(self) -> dict[str, Any]:
-        """The settings that go into a stage's key."""
-        return self.model_dump()
 
     def build(self, *arguments: Any) -> Any:
         code = type(self).implementation
@@ -103,6 +115,9 @@ class ArchitectureSettings(Component):
     # The most stages that one batched model may hold, by device type.
     stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 1, "cuda": 1}
 
+    def check_vectors(self, size: int) -> None:
+        """Raises ValueError if it cannot read word vectors of this size."""
+
 
 class OwnNetwork(ArchitectureSettings):
     """The backbone of one method, which takes its sizes from that method's settings."""
@@ -111,7 +126,9 @@ class OwnNetwork(ArchitectureSettings):
 
 
 class MethodSettings(Component):
-    course: ClassVar[Course]
+    # The name of its training protocol, such as "pooled" or "sequential", and that protocol.
+    course: ClassVar[str]
+    protocol: ClassVar[TrainingProtocol]
     access: ClassVar[Access] = "none"
     # Whether it is also given the sources' unlabelled text.
     reads_source_text: ClassVar[bool] = False
@@ -126,10 +143,30 @@ class MethodSettings(Component):
     needs_gates: ClassVar[bool] = False
     # The plainer methods to compare it with. Reports take the first that the sweep has.
     baselines: ClassVar[tuple[str, ...]] = ("erm", "combined", "tfidf")
+    # The settings that switch its mechanism off. An entry that has them is its first baseline.
+    control: ClassVar[Mapping[str, Any]] = {"adapt": False}
+    # Whether it is the simple model that the answer always compares the winner with.
+    is_floor: ClassVar[bool] = False
+    # Whether its single-source models are those that rank the sources by difficulty.
+    ranks_sources: ClassVar[bool] = False
+    is_exportable: ClassVar[bool] = True
+    # Its own representations that reports draw, each with its symbol.
+    drawn_features: ClassVar[Mapping[str, str]] = {}
+    # Whether a step takes `train.batch_size` rows from each source, and not from all together.
+    batches_per_source: ClassVar[bool] = False
+    # The copies of the weights that it holds beyond plain training's.
+    weight_copies: ClassVar[int] = 0
     stackable: ClassVar[bool] = False
     min_sources: ClassVar[int] = 1
     min_batch_size: ClassVar[int] = 1
     search_space: ClassVar[Space] = {}
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if course := getattr(cls, "course", None):
+            if course not in PROTOCOLS:
+                raise ValueError(f"`course` is one of {', '.join(PROTOCOLS)}, and not {course!r}")
+            cls.protocol = PROTOCOLS[course]
 
     def check(self) -> None:
         """Raises ValueError if its settings, each valid, do not go together."""
@@ -140,8 +177,12 @@ class MethodSettings(Component):
         return model
 
     def phases(self) -> int:
-        """How many stages in a row train on the same domains, unless the course is sequential."""
+        """How many stages in a row train on the same domains."""
         return 1
+
+    def stage_domains(self, domains: tuple[str, ...]) -> list[tuple[str, ...]]:
+        """Returns the domains of each stage of the chain in which it meets these."""
+        return [each for each in self.protocol.stage_domains(domains) for _ in range(self.phases())]
 
     def is_seeded(self) -> bool:
         """If not, one stage serves every seed."""
@@ -150,3 +191,34 @@ class MethodSettings(Component):
     def at_stage(self, position: int) -> "MethodSettings":
         """The method that trains stage `position` (from 1). Equal answers share the stage."""
         return self
+
+
+class PromptingMethod(MethodSettings):
+    """A method that asks a language model: a local one, or the one behind `url`.
+
+    dgsweep pins and fetches a local model, counts the requests before they are sent, keeps the
+    answers in the store, and has a launch send the endpoint's key.
+    """
+
+    takes_steps, scores_target_only, is_exportable = False, True, False
+    key_variable: ClassVar[str]
+
+    # A local model is in the key by its files.
+    model: Annotated[str, KeyedIf(lambda s: s.url)]
+    revision: Annotated[str | None, NEVER_KEYED] = None
+    url: Annotated[str | None, SWITCH] = None
+    max_requests: Annotated[int, NEVER_KEYED] = Field(50_000, ge=1)
+
+    @abstractmethod
+    def answerer(self) -> dict[str, Any]:
+        """Returns the settings that an endpoint's answer depends on, besides its prompt."""
+
+    @abstractmethod
+    def prompt_keys(
+        self, labels: Sequence[str], train: Examples, texts: Texts, seed: int
+    ) -> set[str]:
+        """Returns the names under which the answers about these texts are kept."""
+
+    @abstractmethod
+    def describe_prompt(self, labels: Sequence[str]) -> str:
+        """Returns what a report says after the model's name."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dgsweep_trainers.examples import Examples
+from dgsweep_trainers.metrics import Predictions, reported_metrics
 from dgsweep_trainers.settings import TrainSettings
 
 _PLATEAU_DIVISOR = 3
@@ -17,21 +18,17 @@ def validation_scores(
 ) -> dict[str, float]:
     """The loss over all rows, and the other scores as unweighted means over the domains."""
     classes = log_probabilities.shape[1]
-    cells = (examples.domains * classes + examples.labels) * classes + log_probabilities.argmax(1)
-    counts = np.bincount(cells, minlength=(examples.domains.max() + 1) * classes**2)
-    confusion = counts.reshape(-1, classes, classes)
-    confusion = confusion[confusion.any(axis=(1, 2))]
-    hits = confusion.diagonal(axis1=1, axis2=2)
-    mentions = confusion.sum(1) + confusion.sum(2)
-    f1 = (2 * hits / np.maximum(mentions, 1)).sum(1) / (mentions > 0).sum(1)
     losses = -log_probabilities[np.arange(len(examples)), examples.labels]
     if settings.class_weights:
         losses = losses * examples.balancing_weights(classes)[examples.labels]
-    return {
-        "loss": float(losses.mean()),
-        "accuracy": 100 * float((hits.sum(1) / confusion.sum(axis=(1, 2))).mean()),
-        "macro-f1": 100 * float(f1.mean()),
-    }
+    found = Predictions(log_probabilities.argmax(1), classes, lambda: np.exp(log_probabilities))
+    order = np.argsort(examples.domains, kind="stable")
+    by_domain = np.split(order, np.flatnonzero(np.diff(examples.domains[order])) + 1)
+    scores = {"loss": float(losses.mean())}
+    for metric in reported_metrics(settings.monitor):
+        each = [metric.score(examples.labels[rows], found[rows], out_of=1) for rows in by_domain]
+        scores[metric.name] = 100 * float(np.mean(each))
+    return scores
 
 
 @dataclass

@@ -58,7 +58,7 @@ def answer(evidence: Evidence) -> Answer:
         details += _lead(comparisons[0], name(comparisons[0].other))
     if len(seeds) > 1 and level:
         details.append(f"Not distinguishable from it: {_listed(level)}.")
-    for floor in (c for c in comparisons[1:] if c.other.method == "tfidf"):
+    for floor in (c for c in comparisons[1:] if c.other.kind.is_floor):
         details.append(_gap_text(floor, f"the floor, {name(floor.other)}") + ".")
     if best.target_access != "none":
         details.append(f"It uses the target's {best.target_access}.")

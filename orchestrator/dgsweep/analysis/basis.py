@@ -10,11 +10,11 @@ import numpy as np
 from dgsweep.analysis import statistics
 from dgsweep.analysis.evidence import Arm, Evidence, Run, Sample
 from dgsweep.analysis.scores import WHOLE
-from dgsweep.analysis.selection import RULE_NAMES, reported_splits
 from dgsweep.analysis.statistics import Estimate, Scores
 from dgsweep.analysis.table import Entry
 from dgsweep.datasets.splits import Split
 from dgsweep.store.manifest import Trial
+from dgsweep_trainers.metrics import Metric, Predictions
 
 Estimator = Callable[[Sequence[Scores]], Estimate]
 ONE_CLASS = "one class"
@@ -28,11 +28,11 @@ class Basis:
         evidence: Evidence,
         arms: Iterable[Arm | Trial],
         splits: tuple[Split, ...] = WHOLE,
-        metric: str | None = None,
+        metric: Metric | None = None,
     ) -> None:
         self.evidence, self._scorer = evidence, evidence.study.scorer
-        self.metric = metric or evidence.manifest.metric
-        allowed = set(reported_splits(evidence.rule))
+        self.metric = metric or evidence.study.metric
+        allowed = set(evidence.rule.reported_splits)
         reads_text = any(arm.access == "unlabelled" for arm in arms)
         if reads_text and not all(map(self._scorer.has_unlabelled, evidence.targets)):
             allowed.discard(Split.TRAIN)
@@ -46,14 +46,14 @@ class Basis:
         rows = "the whole target" if self.splits == WHOLE else f"the target's {names} rows"
         if self._scorer.has_groups:
             rows += ", less the groups that its sources use"
-        metric = "Accuracy" if self.metric == "accuracy" else "Macro-F1"
-        return f"{metric} on {rows}. Selection: {RULE_NAMES[self.evidence.rule]}."
+        metric = self.metric.title[0].upper() + self.metric.title[1:]
+        return f"{metric} on {rows}. Selection: {self.evidence.rule.description}."
 
     def rows(self, sample: Sample) -> np.ndarray:
         return self._scorer.rows(sample.target, sample.sources, self.splits)
 
-    def outcome(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
-        """True and predicted labels."""
+    def outcome(self, run: Run) -> tuple[np.ndarray, Predictions]:
+        """The true labels, and the run's predictions for those rows."""
         places, truth, _ = self._places(run.trial.target, run.trial.sources)
         return truth, run.predictions[places]
 
@@ -124,7 +124,7 @@ class Basis:
             return {}
 
         def of(run: Run) -> np.ndarray:
-            return statistics.row_values(*self.outcome(run), self._scorer.classes, self.metric)
+            return self.metric.row_values(*self.outcome(run))
 
         return {
             seed: np.mean([of(run) for run in runs], axis=0) for seed, runs in sample.runs.items()
@@ -132,7 +132,7 @@ class Basis:
 
     def predicts_one_class(self, run: Run) -> bool:
         truth, predicted = self.outcome(run)
-        return bool(len(truth)) and np.ptp(predicted) == 0 < np.ptp(truth)
+        return bool(len(truth)) and np.ptp(predicted.classes) == 0 < np.ptp(truth)
 
     def _find_places(self, target: str, sources: tuple[str, ...]) -> tuple[np.ndarray, ...]:
         """Where these rows are in the whole target, their labels, and which are copies."""

@@ -11,7 +11,7 @@ from dgsweep.analysis.report import Outline, Report, Section
 from dgsweep.analysis.study import Study, by_cell
 from dgsweep.errors import InputError, choose
 from dgsweep.store.history import chosen_parts
-from dgsweep.store.manifest import Manifest
+from dgsweep.store.manifest import ArchitectureFacts, Manifest
 from dgsweep.store.store import Store
 
 
@@ -91,7 +91,7 @@ class Collection(Outline):
 def _can_merge(first: Manifest, second: Manifest) -> bool:
     def basis(manifest: Manifest) -> tuple[object, ...]:
         targets = {(trial.target, trial.sources) for trial in manifest.trials}
-        seeds = (manifest.tuning_seeds, manifest.sweep["seeds"])
+        seeds = (manifest.tuning_seeds, manifest.sweep.seeds)
         return manifest.fingerprint, manifest.select, manifest.metric, seeds, targets
 
     def rows(manifest: Manifest) -> dict[tuple[str, str], list[object]]:
@@ -100,8 +100,8 @@ def _can_merge(first: Manifest, second: Manifest) -> bool:
             found.setdefault((cell.architecture, cell.label), []).append(trials)
         return found
 
-    def with_inputs(manifest: Manifest) -> dict[str, dict[str, str]]:
-        return {label: setup for label, setup in manifest.setups.items() if setup["input"]}
+    def with_inputs(manifest: Manifest) -> dict[str, ArchitectureFacts]:
+        return {label: setup for label, setup in manifest.setups.items() if setup.input}
 
     # What both have under one label must be one thing.
     pairs: list[tuple[dict[Any, Any], dict[Any, Any]]] = [
@@ -115,12 +115,12 @@ def _can_merge(first: Manifest, second: Manifest) -> bool:
 
 
 def _merged(first: Manifest, second: Manifest) -> Manifest:
-    ensembles = sorted({kind for m in (first, second) for kind in m.sweep.get("ensembles", ())})
+    ensembles = sorted({*first.sweep.ensembles, *second.sweep.ensembles})
     # Methods with their own models share a label, which names the vectors if any reads them.
-    added = {k: v for k, v in second.setups.items() if v["input"] or k not in first.setups}
+    added = {k: v for k, v in second.setups.items() if v.input or k not in first.setups}
     return replace(
         first,
-        sweep=first.sweep | ({"ensembles": ensembles} if ensembles else {}),
+        sweep=replace(first.sweep, ensembles=ensembles),
         name=f"{first.name} + {second.name}",
         setups=first.setups | added,
         methods=first.methods | second.methods,

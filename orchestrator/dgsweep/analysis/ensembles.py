@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from dgsweep.analysis.basis import Basis
-from dgsweep.analysis.evidence import NOT_PREDICTED, Arm, Evidence, Run, Sample
+from dgsweep.analysis.evidence import Arm, Evidence, Run, Sample
 from dgsweep.analysis.grid import CELLS_NOTE, interval_text, signed_text
-from dgsweep.analysis.scores import WHOLE
-from dgsweep.analysis.selection import chosen_output
 from dgsweep.analysis.table import Entry, Table, header_of
 
 
@@ -17,8 +15,8 @@ def ensemble_table(evidence: Evidence) -> Table:
     basis = Basis(evidence, evidence.arms)
     rows: list[list[Entry | str]] = []
     for arm in evidence.arms:
-        for over in evidence.manifest.sweep.get("ensembles", ()):
-            if not (joint := ensemble(evidence, arm, over)):
+        for over in evidence.manifest.sweep.ensembles:
+            if not (joint := ensemble(arm, over)):
                 continue
             ours, plain = list(joint.samples.values()), list(arm.samples.values())
             gain = (basis.mean(ours) or 0) - (basis.mean(plain) or 0)
@@ -48,7 +46,7 @@ def ensemble_table(evidence: Evidence) -> Table:
     )
 
 
-def ensemble(evidence: Evidence, arm: Arm, over: str) -> Arm | None:
+def ensemble(arm: Arm, over: str) -> Arm | None:
     """None if some target has nothing to join."""
     samples = {}
     for target, sample in arm.samples.items():
@@ -57,7 +55,7 @@ def ensemble(evidence: Evidence, arm: Arm, over: str) -> Arm | None:
             return None
         runs: dict[int, list[Run]] = {}
         for seed, members in groups:
-            runs.setdefault(seed, []).append(_joined(evidence, members))
+            runs.setdefault(seed, []).append(_joined(members))
         samples[target] = replace(sample, runs=runs)
     return replace(arm, samples=samples)
 
@@ -68,16 +66,11 @@ def _members(sample: Sample, over: str) -> list[tuple[int, Sequence[Run]]]:
     return [(0, runs) for runs in zip(*sample.runs.values(), strict=True)]
 
 
-def _joined(evidence: Evidence, runs: Sequence[Run]) -> Run:
-    study, first = evidence.study, runs[0]
-    is_known = first.predictions != NOT_PREDICTED
-    rows = study.scorer.rows(first.trial.target, first.trial.sources, WHOLE)[is_known]
-    total = np.zeros((len(rows), study.scorer.classes))
-    for run in runs:
-        record = study.record(run.trial.stages[-1])
-        output = chosen_output(record, evidence.rule, evidence.choice(run.trial.cell))
-        total += record.probabilities[output][np.searchsorted(record.rows, rows)]
-    predictions = first.predictions.copy()
+def _joined(runs: Sequence[Run]) -> Run:
+    def mean() -> np.ndarray:
+        return np.mean([run.predictions.probabilities() for run in runs], axis=0, dtype=float)
+
+    first, found = runs[0].predictions, mean()
     # Where no member gave a readable answer, the first one's wrong class stands.
-    predictions[is_known] = np.where(total.any(axis=1), total.argmax(axis=1), predictions[is_known])
-    return replace(first, predictions=predictions)
+    classes = np.where(found.any(axis=1), found.argmax(axis=1), first.classes)
+    return replace(runs[0], predictions=replace(first, classes=classes, probabilities=mean))

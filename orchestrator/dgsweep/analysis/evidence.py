@@ -1,6 +1,5 @@
 """The runs that a selection rule leaves standing, gathered into the rows of tables."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,12 +8,14 @@ from functools import cache, cached_property
 import numpy as np
 
 from dgsweep.analysis.scores import WHOLE, unseen
-from dgsweep.analysis.selection import Choice, best_of, chosen_output, merits_of
+from dgsweep.analysis.selection import Selection, SelectionRule, best_of
 from dgsweep.analysis.study import Study
 from dgsweep.store.manifest import Cell, Trial
-from dgsweep_trainers.settings import OWN
+from dgsweep_trainers.catalog import METHODS
+from dgsweep_trainers.metrics import Predictions
+from dgsweep_trainers.protocols import TrainingProtocol
+from dgsweep_trainers.settings import OWN, MethodSettings
 
-NOT_PREDICTED = -1
 _ACCESS = {"none": "none", "unlabelled": "unlabelled text", "labelled": "labels"}
 
 
@@ -24,7 +25,7 @@ class Run:
 
     trial: Trial
     # For the whole target, at the checkpoint that the rule chose.
-    predictions: np.ndarray
+    predictions: Predictions
     source_score: float
 
 
@@ -49,6 +50,7 @@ class Arm:
     architecture: str
     label: str
     method: str
+    protocol: TrainingProtocol
     access: str
     samples: Mapping[str, Sample]
     policy: str = ""
@@ -57,6 +59,11 @@ class Arm:
     @property
     def name(self) -> str:
         return f"{self.label} ({self.policy})" if self.policy else self.label
+
+    @property
+    def kind(self) -> type[MethodSettings]:
+        """What the method declares. Reports run no plug-in, so those have the defaults."""
+        return METHODS.get(self.method, MethodSettings)
 
     @property
     def target_access(self) -> str:
@@ -76,13 +83,13 @@ def pooled(samples: Sequence[Sample]) -> Sample:
 
 
 class Evidence:
-    def __init__(self, study: Study, rule: str) -> None:
+    def __init__(self, study: Study, rule: SelectionRule) -> None:
         self.study, self.manifest, self.rule = study, study.manifest, rule
         self.targets = list(dict.fromkeys(cell.target for cell in study.cells))
         labels = dict.fromkeys(cell.architecture for cell in study.cells)
         self.architectures = [label for label in labels if label != OWN] or [OWN]
         self.sample = cache(self._sample)
-        self.merits = cache(self._merits)
+        self.selection_scores = cache(lambda cell: rule.scores(study, study.cells[cell]))
 
     @cached_property
     def arms(self) -> list[Arm]:
@@ -108,23 +115,18 @@ class Evidence:
         own = (arm for arm in self.arms_of(architecture) if arm.method == method)
         wanted = sorted(own, key=lambda arm: (arm.label != method, bool(arm.policy)))
         facts = self.manifest.methods
-        return next(
-            (a for a in wanted if settings.items() <= facts[a.label]["fixed"].items()), None
-        )
+        return next((a for a in wanted if settings.items() <= facts[a.label].fixed.items()), None)
 
     def full_name(self, arm: Arm) -> str:
         is_plain = len(self.architectures) == 1 or arm.architecture == OWN
         return arm.name if is_plain else f"{arm.name} on {arm.architecture}"
-
-    def course(self, arm: Arm) -> str:
-        return self.manifest.methods[arm.label]["course"]
 
     def baseline(self, arm: Arm) -> Arm | None:
         """The plainer method that this one must beat, with the same ordering rule if it has one."""
         arms = self.arms_of(arm.architecture)
         if control := self._control(arm):
             return control
-        for method in self.manifest.methods[arm.label]["baselines"]:
+        for method in self.manifest.methods[arm.label].baselines:
             found = [other for other in arms if other.method == method]
             plain = [other for other in found if other.label == method != arm.label]
             # A variant, such as erm with averaging, must beat the entry of the plain name.
@@ -134,13 +136,13 @@ class Evidence:
         return None
 
     def _control(self, arm: Arm) -> Arm | None:
-        """The same method with `adapt: false`: of several, the one set up most like it."""
+        """The same method with its mechanism off: of several, the one set up most like it."""
         settings = {
-            other: json.loads(self._first_trials[other.architecture, other.label].settings).items()
+            other: self._first_trials[other.architecture, other.label].settings.values.items()
             for other in self.arms_of(arm.architecture)
             if other.method == arm.method
         }
-        controls = [other for other, own in settings.items() if ("adapt", False) in own]
+        controls = [other for other, own in settings.items() if arm.kind.control.items() <= own]
         if arm not in settings or arm in controls:
             return None
         return min(controls, key=lambda other: len(settings[other] ^ settings[arm]), default=None)
@@ -169,39 +171,38 @@ class Evidence:
             by_target.setdefault(cell.target, []).append(self.sample(cell))
         first = self.study.cells[cell][0]
         samples = {target: pooled(parts) for target, parts in by_target.items()}
-        oracle = self.rule == "oracle"
-        return Arm(
-            first.architecture,
-            first.label,
-            first.method,
-            first.access,
-            samples,
-            ordering_rule,
-            oracle,
-        )
+        protocol, oracle = self.manifest.methods[first.label].protocol, self.rule.uses_target_labels
+        names = (first.architecture, first.label, first.method)
+        return Arm(*names, protocol, first.access, samples, ordering_rule, oracle)
 
-    def choice(self, cell: Cell) -> Choice | None:
-        return best_of(self.merits(cell))
-
-    def _merits(self, cell: Cell) -> dict[Choice, float]:
-        return merits_of(self.study, self.study.cells[cell], self.rule)
+    def selection(self, cell: Cell) -> Selection | None:
+        return best_of(self.selection_scores(cell))
 
     def _sample(self, cell: Cell) -> Sample:
-        trials, choice = self.study.cells[cell], self.choice(cell)
+        trials, selection = self.study.cells[cell], self.selection(cell)
         runs, gaps = {}, Counter[str]()
         for trial in trials:
             if (status := self.study.status(trial)) != "done":
                 gaps[status] += 1
-            elif choice and trial.settings == choice.settings:
-                runs[trial.seed] = [self._run(trial, choice)]
+            elif selection and trial.settings == selection.settings:
+                runs[trial.seed] = [self._run(trial, selection)]
         return Sample(cell.target, trials[0].sources, runs, gaps)
 
-    def _run(self, trial: Trial, choice: Choice) -> Run:
-        scorer, record = self.study.scorer, self.study.record(trial.stages[-1])
-        splits = unseen(WHOLE, record)
+    def _run(self, trial: Trial, selection: Selection) -> Run:
+        study, scorer, record = self.study, self.study.scorer, self.study.record(trial.stages[-1])
+        splits, output = unseen(WHOLE, record), self.rule.output(record, selection)
         whole, known = (scorer.rows(trial.target, trial.sources, part) for part in (WHOLE, splits))
-        predictions = np.full(len(whole), NOT_PREDICTED, dtype=np.int16)
-        output = chosen_output(record, self.rule, choice)
-        predictions[np.searchsorted(whole, known)] = scorer.predictions(record, known, output)
-        source_score = scorer.source_score(record, trial.sources, self.manifest.metric)
-        return Run(trial, predictions, source_score)
+
+        def spread(values: np.ndarray, blank: int) -> np.ndarray:
+            full = np.full((len(whole), *values.shape[1:]), blank, values.dtype)
+            full[np.searchsorted(whole, known)] = values
+            return full
+
+        def probabilities() -> np.ndarray:
+            # Read again, as those of a large sweep would not fit in memory.
+            found = scorer.predictions(study.record(trial.stages[-1]), known, output)
+            return spread(found.probabilities(), 0)
+
+        classes = spread(scorer.predictions(record, known, output).classes.astype(np.int16), -1)
+        source_score = scorer.source_score(record, trial.sources, study.metric)
+        return Run(trial, Predictions(classes, scorer.classes, probabilities), source_score)

@@ -1,26 +1,26 @@
 """What a reader of a language model's scores must be told."""
 
-import json
-
 import numpy as np
 
 from dgsweep.analysis.evidence import Arm, Evidence
 from dgsweep.store.record import FINAL
-from dgsweep.wording import counted, shown_name
-from dgsweep_trainers.direct.prompts import instruction_for
+from dgsweep.wording import shown_name
+from dgsweep_trainers.settings import PromptingMethod
 
 
 def llm_notes(evidence: Evidence) -> list[str]:
-    return [_note(evidence, arm) for arm in evidence.arms if arm.method == "llm" and arm.each_run()]
+    return [
+        _note(evidence, arm, arm.kind(**runs[0].trial.settings.of("method")))
+        for arm in evidence.arms
+        if issubclass(arm.kind, PromptingMethod) and (runs := arm.each_run())
+    ]
 
 
-def _note(evidence: Evidence, arm: Arm) -> str:
+def _note(evidence: Evidence, arm: Arm, method: PromptingMethod) -> str:
     study, trials = evidence.study, {run.trial.stages[-1]: run.trial for run in arm.each_run()}
-    used = json.loads(next(iter(trials.values())).settings)
-    told = instruction_for(used["instruction"], evidence.manifest.labels)
-    examples = counted(used["shots"], "example")
-    note = f"{arm.name} is {shown_name(used['model'])} with {examples}, told: “{told}”"
-    if not used["url"]:
+    prompt = method.describe_prompt(evidence.manifest.labels)
+    note = f"{arm.name} is {shown_name(method.model)} {prompt}"
+    if not method.url:
         return note
     is_read = []
     for key, trial in trials.items():

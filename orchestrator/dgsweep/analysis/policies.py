@@ -69,7 +69,8 @@ def _ranked(
 
 def _single_source_stages(basis: Basis, arm: Arm, every: Sample) -> dict[int, dict[str, str]]:
     """By seed and source: the `single` method's stages, or else the first of the arm's chains."""
-    single = basis.evidence.find(arm.architecture, "single")
+    arms = sorted(basis.evidence.arms_of(arm.architecture), key=lambda a: a.label != a.method)
+    single = next((other for other in arms if other.kind.ranks_sources), None)
     runs = single.samples[every.target].runs if single else every.runs
     found = {}
     for seed in every.runs.keys() & runs.keys():

@@ -6,15 +6,17 @@ from functools import cached_property
 
 from dgsweep.analysis.answer import Answer, answer
 from dgsweep.analysis.basis import Basis
-from dgsweep.analysis.claims import claims_table
 from dgsweep.analysis.ensembles import ensemble_table
 from dgsweep.analysis.evidence import Evidence
-from dgsweep.analysis.papers import paper_tables
 from dgsweep.analysis.search import search_table
+from dgsweep.analysis.selection import RULES
 from dgsweep.analysis.sources import source_tables
 from dgsweep.analysis.study import Study
 from dgsweep.analysis.table import Table
 from dgsweep.analysis.tables import ArchitectureTables
+from dgsweep.errors import choose
+
+_SUITES_OF_THE_PAPERS = ("amazon", "amazon-full", "amazon-unseen", "diverse")
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ class Report(Outline):
 
     def __init__(self, study: Study) -> None:
         self.manifest = study.manifest
-        self.evidence, *self._other_rules = (Evidence(study, rule) for rule in self.manifest.select)
+        rules = (RULES[choose("rule", name, RULES, ())] for name in self.manifest.select)
+        self.evidence, *self._other_rules = (Evidence(study, rule) for rule in rules)
         self.title = self.manifest.name
         self.data = f"Data: {self.manifest.data}, {self.manifest.description}."
 
@@ -84,9 +87,13 @@ class Report(Outline):
             ("orderings", "Orderings", orderings),
             ("sources", "Single sources", source_tables(Basis(self.evidence, self.evidence.arms))),
             ("ensembles", "Ensembles", [ensemble_table(self.evidence)]),
-            ("claims", "Claims", [claims_table(self.evidence)]),
-            ("papers", "The papers' tables", list(paper_tables(self.evidence))),
         ]
+        if self.manifest.data in _SUITES_OF_THE_PAPERS:
+            from dgsweep.analysis.papers.claims import claims_table
+            from dgsweep.analysis.papers.tables import paper_tables
+
+            sections.append(("claims", "Claims", [claims_table(self.evidence)]))
+            sections.append(("papers", "The papers' tables", list(paper_tables(self.evidence))))
         filled = ((key, title, [t for t in tables if t.rows]) for key, title, tables in sections)
         return [Section(key, title, tables) for key, title, tables in filled if tables]
 

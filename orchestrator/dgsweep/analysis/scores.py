@@ -1,6 +1,6 @@
 """Scores of a record's predictions on a domain's rows, in percent."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from dgsweep.datasets.splits import Split
 from dgsweep.store.record import FINAL, NOT_SCORED, UNREADABLE, Record
+from dgsweep_trainers.metrics import Metric, Predictions
 
 WHOLE = (Split.TRAIN, Split.VALIDATION, Split.TEST)
 VALIDATION = (Split.VALIDATION,)
@@ -17,30 +18,6 @@ def unseen(splits: tuple[Split, ...], *records: Record) -> tuple[Split, ...]:
     """Those of the target's splits that none of the stages read as unlabelled text."""
     read = {record.about.get("unlabelled", {}).get("split") for record in records}
     return tuple(split for split in splits if split.name.lower() not in read)
-
-
-def confusion_of(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Counts as [true, predicted]."""
-    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
-
-
-def accuracy(confusion: np.ndarray) -> float:
-    return 100 * confusion.trace() / confusion.sum()
-
-
-def class_f1(confusion: np.ndarray) -> np.ndarray:
-    return 200 * confusion.diagonal() / np.maximum(confusion.sum(0) + confusion.sum(1), 1)
-
-
-def macro_f1(confusion: np.ndarray) -> float:
-    """The mean F1 of the classes that occur or are predicted."""
-    return class_f1(confusion).sum() / np.count_nonzero(confusion.sum(0) + confusion.sum(1))
-
-
-METRICS: dict[str, Callable[[np.ndarray], float]] = {
-    "accuracy": accuracy,
-    "macro-f1": macro_f1,
-}
 
 
 class Scorer:
@@ -58,28 +35,26 @@ class Scorer:
     def has_unlabelled(self, domain: str) -> bool:
         return bool(len(self.rows(domain, (), (Split.UNLABELLED,))))
 
-    def confusion(self, record: Record, rows: np.ndarray, output: str = FINAL) -> np.ndarray:
-        return confusion_of(self.labels[rows], self.predictions(record, rows, output), self.classes)
+    def predictions(self, record: Record, rows: np.ndarray, output: str = FINAL) -> Predictions:
+        found = record.predicted(output, len(self.labels))[rows]
+        if (found < 0).any():
+            if (found == NOT_SCORED).any():
+                raise ValueError("a stage cannot be scored on rows that it trained on")
+            # An unreadable answer counts as the class after the true one.
+            found = np.where(found == UNREADABLE, (self.labels[rows] + 1) % self.classes, found)
+        stored = record.probabilities[output]
+        return Predictions(found, self.classes, lambda: stored[np.searchsorted(record.rows, rows)])
 
-    def predictions(self, record: Record, rows: np.ndarray, output: str = FINAL) -> np.ndarray:
-        predicted = record.predicted(output, len(self.labels))[rows]
-        if (predicted >= 0).all():
-            return predicted
-        if (predicted == NOT_SCORED).any():
-            raise ValueError("a stage cannot be scored on rows that it trained on")
-        # An unreadable answer counts as the class after the true one.
-        return np.where(predicted == UNREADABLE, (self.labels[rows] + 1) % self.classes, predicted)
-
-    def score(self, record: Record, rows: np.ndarray, metric: str, output: str = FINAL) -> float:
+    def score(self, record: Record, rows: np.ndarray, metric: Metric, output: str = FINAL) -> float:
         """Not a number if there are no rows, or a language model was not asked about them."""
         if not len(rows) or (
             "target_only" in record.about and not np.isin(rows, record.rows).all()
         ):
             return float("nan")
-        return float(METRICS[metric](self.confusion(record, rows, output)))
+        return metric.score(self.labels[rows], self.predictions(record, rows, output))
 
     def source_score(
-        self, record: Record, sources: tuple[str, ...], metric: str, skip: Collection[str] = ()
+        self, record: Record, sources: tuple[str, ...], metric: Metric, skip: Collection[str] = ()
     ) -> float:
         """The unweighted mean over the sources' validation splits."""
         parts = [self.rows(name, sources, VALIDATION) for name in sources if name not in skip]

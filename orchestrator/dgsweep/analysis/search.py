@@ -1,6 +1,5 @@
 """The tables of a search: what it saw of each setting, and what it chose."""
 
-import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,9 +7,8 @@ from statistics import fmean
 
 from dgsweep.analysis.basis import gaps_text
 from dgsweep.analysis.evidence import Arm, Evidence
-from dgsweep.analysis.selection import RULE_NAMES
 from dgsweep.analysis.table import Entry, Table
-from dgsweep.store.manifest import Cell
+from dgsweep.store.manifest import Cell, TrialSettings
 from dgsweep.wording import shown_name
 
 _SETTINGS_SHOWN = 16
@@ -23,14 +21,14 @@ def chosen_settings(evidence: Evidence, arms: Sequence[Arm], key: str, heading: 
         title=f"{heading}: chosen settings",
         header=["method", "target access", "target", "settings", "orderings"],
         rows=[row for search in searches for row in search.chosen()],
-        notes=[f"Selection: {RULE_NAMES[evidence.rule]}."],
+        notes=[f"Selection: {evidence.rule.description}."],
         text_columns=4,
     )
 
 
 def search_table(evidence: Evidence) -> Table:
     notes = [
-        f"Selection: {RULE_NAMES[evidence.rule]}.",
+        f"Selection: {evidence.rule.description}.",
         "These are the scores by which each target's settings were chosen, and not its results."
         f" At most {_SETTINGS_SHOWN} settings of a method are shown, the best first.",
     ]
@@ -49,7 +47,7 @@ class _Search:
         self._evidence, self._arm = evidence, arm
         self._cells: list[Cell] = evidence.cells_of(arm)
         trials = (trial for cell in self._cells for trial in evidence.study.cells[cell])
-        each = list(map(json.loads, {trial.settings for trial in trials if not trial.waiting}))
+        each = [one.values for one in {trial.settings for trial in trials if not trial.waiting}]
         # The settings that vary.
         self.names = [
             name
@@ -69,39 +67,42 @@ class _Search:
         return rows
 
     def tried(self) -> list[list[Entry | str]]:
-        """For each setting, its merit for each target and their mean."""
-        merits: dict[str, dict[str, list[float]]] = {}
+        """For each setting, its score for each target and their mean."""
+        scores: dict[TrialSettings, dict[str, list[float]]] = {}
         gaps: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         study = self._evidence.study
         for cell in self._cells:
             for trial in study.cells[cell]:
                 if trial.seed in study.manifest.tuning_seeds:
-                    merits.setdefault(trial.settings, defaultdict(list))
+                    scores.setdefault(trial.settings, defaultdict(list))
                     if (status := study.status(trial)) != "done":
                         gaps[trial.settings, cell.target][status] += 1
-            by_merit = sorted(self._evidence.merits(cell).items(), key=lambda item: item[1])
+            by_score = sorted(
+                self._evidence.selection_scores(cell).items(), key=lambda item: item[1]
+            )
             # Each at its best epoch.
-            for settings, merit in {choice.settings: m for choice, m in by_merit}.items():
-                merits[settings][cell.target] += [merit] * math.isfinite(merit)
-        if not self.names and not any(any(own.values()) for own in merits.values()):
+            for settings, score in {choice.settings: m for choice, m in by_score}.items():
+                if math.isfinite(score):
+                    scores[settings][cell.target].append(score)
+        if not self.names and not any(any(own.values()) for own in scores.values()):
             return []
-        scores = {
+        rows = {
             settings: _entries([(own[t], gaps[settings, t]) for t in self._arm.samples])
-            for settings, own in merits.items()
+            for settings, own in scores.items()
         }
         # Ties keep their order, as they do in the choice.
-        ranked = sorted(scores, key=lambda settings: -(scores[settings][-1].mean or 0))
+        ranked = sorted(rows, key=lambda settings: -(rows[settings][-1].mean or 0))
         name = self._evidence.full_name(self._arm)
-        return [[name, self._shown(each), *scores[each]] for each in ranked[:_SETTINGS_SHOWN]]
+        return [[name, self._shown(each), *rows[each]] for each in ranked[:_SETTINGS_SHOWN]]
 
-    def _shown(self, settings: str) -> str:
-        values = json.loads(settings)
+    def _shown(self, settings: TrialSettings) -> str:
+        values = settings.values
         parts = (f"{name} {shown_name(str(values[name]))}" for name in self.names if name in values)
         return ", ".join(parts) or ("defaults" if self.names else "as given")
 
 
 def _entries(by_target: list[tuple[list[float], Counter[str]]]) -> list[Entry]:
-    """A cell for each target's merits and missing trials, and one for the mean of them all."""
+    """A cell for each target's scores and missing trials, and one for the mean of them all."""
     cells = [Entry(fmean(own) if own else None, remark=gaps_text(g)) for own, g in by_target]
     means = [cell.mean for cell in cells if cell.mean is not None]
     missing = gaps_text(sum((gaps for _, gaps in by_target), Counter[str]()))

@@ -1,73 +1,129 @@
-"""Choosing a cell's settings and checkpoint, by DomainBed's three rules."""
+"""The rules that choose a cell's settings and checkpoint: DomainBed's three.
+
+Each is defined here alone, and listed in `RULES`.
+"""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Literal
 
 from dgsweep.analysis.scores import VALIDATION, WHOLE, unseen
 from dgsweep.analysis.study import Study
 from dgsweep.datasets.splits import Split
-from dgsweep.store.manifest import Trial
+from dgsweep.store.manifest import Trial, TrialSettings
 from dgsweep.store.record import FINAL, Record
 
-RULE_NAMES = {
-    "source": "source validation",
-    "leave-one-out": "leaving one source out",
-    "oracle": "target validation (oracle: uses target labels)",
-}
+# The epochs whose predictions a record holds beside the best epoch's, from fewest to most.
+Epochs = Literal["none", "last", "all"]
 
 
 @dataclass(frozen=True)
-class Choice:
-    settings: str
-    # The epoch that leave-one-out chose, if it had any to choose from.
+class Selection:
+    settings: TrialSettings
+    # None if the rule does not choose among epochs.
     epoch: int | None = None
 
 
-def reported_splits(rule: str) -> tuple[Split, ...]:
-    """The target's rows that a rule has not looked at."""
-    return (Split.TRAIN, Split.TEST) if rule == "oracle" else WHOLE
+class SelectionRule(ABC):
+    # As a sweep file gives it, and as a table's note does.
+    name: str
+    description: str
+    # The epochs that it needs a pooled method to record.
+    epochs: Epochs = "none"
+    # Whether it needs each trial trained again without each of its sources.
+    leaves_sources_out = False
+    # Whether it reads the labels of the target's validation split, which is then not reported on.
+    uses_target_labels = False
+
+    @abstractmethod
+    def trial_scores(self, study: Study, trial: Trial) -> dict[int | None, float]:
+        """Returns a finished trial's score at each epoch that may be chosen, or under None."""
+
+    def output(self, record: Record, selection: Selection | None = None) -> str:
+        """Returns the name of the record's predictions that are reported."""
+        if selection and selection.epoch and (epochs := _epochs(record)):
+            return f"epoch-{min(selection.epoch, epochs[-1])}"
+        return FINAL
+
+    @property
+    def reported_splits(self) -> tuple[Split, ...]:
+        return (Split.TRAIN, Split.TEST) if self.uses_target_labels else WHOLE
+
+    def select(self, study: Study, trials: Sequence[Trial]) -> Selection | None:
+        return best_of(self.scores(study, trials))
+
+    def scores(self, study: Study, trials: Sequence[Trial]) -> dict[Selection, float]:
+        """Returns the score of each of one cell's settings, as a mean over the tuning seeds.
+
+        Settings are compared on the seeds that all of those with any result have finished.
+        """
+        by_settings: dict[TrialSettings, dict[int, Trial]] = {}
+        for trial in trials:
+            if trial.seed in study.manifest.tuning_seeds and study.status(trial) == "done":
+                by_settings.setdefault(trial.settings, {})[trial.seed] = trial
+        if len({trial.settings for trial in trials}) == 1 and self.epochs != "all":
+            # There is nothing to choose, so no record is read.
+            return {Selection(settings): -math.inf for settings in by_settings}
+        common = set(study.manifest.tuning_seeds).intersection(*by_settings.values())
+        scores: dict[Selection, float] = {}
+        for settings, by_seed in by_settings.items():
+            runs = [self.trial_scores(study, by_seed[seed]) for seed in sorted(common or by_seed)]
+            for epoch in (epoch for epoch in runs[0] if all(epoch in run for run in runs)):
+                score = fmean(run[epoch] for run in runs)
+                scores[Selection(settings, epoch)] = -math.inf if math.isnan(score) else score
+        return scores
 
 
-def chosen_output(record: Record, rule: str, choice: Choice | None = None) -> str:
-    epochs = _epochs(record)
-    if epochs and rule == "oracle":
-        return f"epoch-{epochs[-1]}"
-    if epochs and choice and choice.epoch:
-        return f"epoch-{min(choice.epoch, epochs[-1])}"
-    return FINAL
+class SourceValidation(SelectionRule):
+    name, description = "source", "source validation"
+
+    def trial_scores(self, study: Study, trial: Trial) -> dict[int | None, float]:
+        record = study.record(trial.stages[-1])
+        return {None: study.scorer.source_score(record, trial.sources, study.metric)}
 
 
-def select(study: Study, trials: Sequence[Trial], rule: str) -> Choice | None:
-    return best_of(merits_of(study, trials, rule))
+class LeaveOneOut(SourceValidation):
+    name, description = "leave-one-out", "leaving one source out"
+    epochs, leaves_sources_out = "all", True
+
+    def trial_scores(self, study: Study, trial: Trial) -> dict[int | None, float]:
+        if not trial.left_out:
+            return super().trial_scores(study, trial)
+        records = map(study.record, trial.left_out_stages)
+        held_out = [
+            (record, study.scorer.rows(source, trial.sources, unseen(WHOLE, record)))
+            for source, record in zip(trial.left_out, records, strict=True)
+        ]
+        epochs = min((_epochs(record) for record, _ in held_out), key=len)
+        outputs: dict[int | None, str] = {epoch: f"epoch-{epoch}" for epoch in epochs}
+        return {
+            epoch: fmean(study.scorer.score(*each, study.metric, output) for each in held_out)
+            for epoch, output in (outputs or {None: FINAL}).items()
+        }
 
 
-def best_of(merits: dict[Choice, float]) -> Choice | None:
+class Oracle(SelectionRule):
+    name, description = "oracle", "target validation (oracle: uses target labels)"
+    epochs, uses_target_labels = "last", True
+
+    def trial_scores(self, study: Study, trial: Trial) -> dict[int | None, float]:
+        record = study.record(trial.stages[-1])
+        rows = study.scorer.rows(trial.target, trial.sources, VALIDATION)
+        return {None: study.scorer.score(record, rows, study.metric, self.output(record))}
+
+    def output(self, record: Record, selection: Selection | None = None) -> str:
+        return f"epoch-{epochs[-1]}" if (epochs := _epochs(record)) else FINAL
+
+
+RULES = {rule.name: rule for rule in (SourceValidation(), LeaveOneOut(), Oracle())}
+
+
+def best_of(scores: dict[Selection, float]) -> Selection | None:
     """Ties go to the first."""
-    return max(merits, key=merits.__getitem__, default=None)
-
-
-def merits_of(study: Study, trials: Sequence[Trial], rule: str) -> dict[Choice, float]:
-    """What the rule makes of one cell's settings, as means over the tuning seeds.
-
-    Settings are compared on the seeds that all of those with any result have finished.
-    """
-    by_settings: dict[str, dict[int, Trial]] = {}
-    for trial in trials:
-        if trial.seed in study.manifest.tuning_seeds and study.status(trial) == "done":
-            by_settings.setdefault(trial.settings, {})[trial.seed] = trial
-    if len({trial.settings for trial in trials}) == 1 and rule != "leave-one-out":
-        # There is nothing to choose, so no record is read.
-        return {Choice(settings): -math.inf for settings in by_settings}
-    common = set(study.manifest.tuning_seeds).intersection(*by_settings.values())
-    merits: dict[Choice, float] = {}
-    for settings, by_seed in by_settings.items():
-        runs = [_merits(study, by_seed[seed], rule) for seed in sorted(common or by_seed)]
-        for epoch in (epoch for epoch in runs[0] if all(epoch in run for run in runs)):
-            merit = fmean(run[epoch] for run in runs)
-            merits[Choice(settings, epoch)] = -math.inf if math.isnan(merit) else merit
-    return merits
+    return max(scores, key=scores.__getitem__, default=None)
 
 
 def rank_sources(study: Study, single_stages: dict[str, str]) -> tuple[str, ...]:
@@ -76,32 +132,9 @@ def rank_sources(study: Study, single_stages: dict[str, str]) -> tuple[str, ...]
 
     def ease(source: str) -> float:
         record = study.record(single_stages[source])
-        return study.scorer.source_score(record, sources, study.manifest.metric, skip=[source])
+        return study.scorer.source_score(record, sources, study.metric, skip=[source])
 
     return tuple(sorted(sources, key=ease))
-
-
-def _merits(study: Study, trial: Trial, rule: str) -> dict[int | None, float]:
-    """What the rule makes of a trial, for each checkpoint that it may choose."""
-    scorer, metric = study.scorer, study.manifest.metric
-    record = study.record(trial.stages[-1])
-    if rule == "oracle":
-        rows = scorer.rows(trial.target, trial.sources, VALIDATION)
-        return {None: scorer.score(record, rows, metric, chosen_output(record, rule))}
-    if rule == "source" or not trial.left_out:
-        return {None: scorer.source_score(record, trial.sources, metric)}
-    held_out = [
-        (probe, scorer.rows(source, trial.sources, unseen(WHOLE, probe)))
-        for source, probe in zip(
-            trial.left_out, map(study.record, trial.left_out_stages), strict=True
-        )
-    ]
-    epochs = min((_epochs(probe) for probe, _ in held_out), key=len)
-    outputs: dict[int | None, str] = {epoch: f"epoch-{epoch}" for epoch in epochs}
-    return {
-        epoch: fmean(scorer.score(probe, rows, metric, output) for probe, rows in held_out)
-        for epoch, output in (outputs or {None: FINAL}).items()
-    }
 
 
 def _epochs(record: Record) -> list[int]:

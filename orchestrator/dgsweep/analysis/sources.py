@@ -11,7 +11,7 @@ _MAX_PAIRS_SHOWN = 24
 
 def source_tables(basis: Basis) -> list[Table]:
     evidence = basis.evidence
-    arms = [arm for arm in evidence.arms if evidence.course(arm) == "each"]
+    arms = [arm for arm in evidence.arms if arm.protocol.is_per_source]
     if not arms or len(evidence.by_ordering(arms[0], evidence.targets[0])) < 2:
         return []
     return [_by_policy(basis, arms), _by_pair(basis, arms)]

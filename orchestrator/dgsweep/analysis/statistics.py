@@ -63,21 +63,6 @@ class Scores:
     texts: np.ndarray
 
 
-def row_values(truth: np.ndarray, predicted: np.ndarray, classes: int, metric: str) -> np.ndarray:
-    """A value per row whose mean is the metric, in percent, and whose variance is the metric's.
-
-    Macro-F1 is no mean, so a row gets the score plus its first-order influence on it.
-    """
-    right = truth == predicted
-    if metric == "accuracy":
-        return 100.0 * right
-    mentions = np.bincount(truth, minlength=classes) + np.bincount(predicted, minlength=classes)
-    present, shares = np.count_nonzero(mentions), np.maximum(mentions, 1) / len(truth)
-    f1 = 2 * np.bincount(truth[right], minlength=classes) / len(truth) / shares
-    influence = (2 * right - f1[truth]) / shares[truth] - f1[predicted] / shares[predicted]
-    return 100 * (f1.sum() + influence) / present
-
-
 def over_seeds_and_rows(targets: Sequence[Scores]) -> Estimate:
     """The mean over these targets, uncertain by what redrawing seeds and test rows would do.
 

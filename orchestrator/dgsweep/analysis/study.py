@@ -9,10 +9,12 @@ import pyarrow as pa
 
 from dgsweep.analysis.scores import Scorer
 from dgsweep.datasets.splits import Split
+from dgsweep.errors import choose
 from dgsweep.store.manifest import Cell, Manifest, Trial
 from dgsweep.store.read_ahead import ReadAhead
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
+from dgsweep_trainers.metrics import METRICS
 
 Status = Literal["done", "failed", "pending"]
 
@@ -30,6 +32,7 @@ class Study:
     def __init__(self, store: Store, manifest: Manifest, rows: pa.Table) -> None:
         self.store, self.manifest, self.rows = store, manifest, rows
         self.scorer = Scorer(rows, manifest.domains, len(manifest.labels))
+        self.metric = METRICS[choose("metric", manifest.metric, METRICS, ())]
         self._sound: dict[str, bool] = {}
         self._read: Callable[[str], Record | None] = lru_cache(maxsize=64)(store.read_record)
         if store.files.concurrency > 1:
@@ -71,9 +74,7 @@ class Study:
     def _summary(self, key: str) -> StageSummary:
         record, held_out = self.record(key), (Split.VALIDATION, Split.TEST)
         scores = {
-            name: self.scorer.score(
-                record, self.scorer.rows(name, (), held_out), self.manifest.metric
-            )
+            name: self.scorer.score(record, self.scorer.rows(name, (), held_out), self.metric)
             for name in self.manifest.domains
         }
         curve = tuple(point["validation_accuracy"] for point in record.about["curve"])

@@ -17,9 +17,9 @@ from dgsweep.analysis.grid import (
 )
 from dgsweep.analysis.llm_notes import llm_notes
 from dgsweep.analysis.policies import ANTI_CURRICULUM, POLICIES, under_policy
-from dgsweep.analysis.scores import accuracy, class_f1, confusion_of, macro_f1
 from dgsweep.analysis.search import chosen_settings
 from dgsweep.analysis.table import Entry, Figure, Table
+from dgsweep_trainers.metrics import class_f1, reported_metrics
 from dgsweep_trainers.settings import OWN
 
 # Beyond this, `dgsweep results` is the place to look.
@@ -33,16 +33,17 @@ class ArchitectureTables:
         self.heading = "own models" if architecture == OWN else architecture
         self.arms = evidence.arms_of(architecture)
         self.basis = Basis(evidence, self.arms)
-        self._key = f"{evidence.architectures.index(architecture) + 1}-{evidence.rule}"
-        self.sequential = [arm for arm in self.arms if evidence.course(arm) == "sequential"]
+        self._key = f"{evidence.architectures.index(architecture) + 1}-{evidence.rule.name}"
+        self.sequential = [arm for arm in self.arms if arm.protocol.is_sequential]
+        self._metrics = reported_metrics(evidence.manifest.metric)
 
     def by_target(self) -> Table:
-        notes = [self._evidence.manifest.setups[self.architecture]["description"]]
-        if any(self._evidence.course(arm) != "pooled" and not arm.policy for arm in self.arms):
+        notes = [self._evidence.manifest.setups[self.architecture].description]
+        if any(not arm.protocol.is_pooled and not arm.policy for arm in self.arms):
             notes.append("A seed's score is its mean over orderings, or over single sources.")
         title = f"{self.heading}: methods by target"
         if len(self._evidence.manifest.select) > 1:
-            title += f", {self._evidence.rule} selection"
+            title += f", {self._evidence.rule.name} selection"
         notes += self._unlabelled_notes() + llm_notes(self._evidence)
         named = {arm: arm.name for arm in self.arms}
         return grid_of_targets(self.basis, f"targets-{self._key}", title, named, notes)
@@ -96,7 +97,8 @@ class ArchitectureTables:
                 for seed in seeds
             ]
             means = np.reshape(
-                [np.mean(scores, axis=0) for scores in by_seed], (-1, 2 + len(classes))
+                [np.mean(scores, axis=0) for scores in by_seed],
+                (-1, len(self._metrics) + len(classes)),
             )
             worst = min(samples, key=lambda sample: self.basis.mean([sample]) or 0)
             row: list[Entry | str] = [arm.name, arm.target_access, worst.target if seeds else "–"]
@@ -106,24 +108,22 @@ class ArchitectureTables:
                 lost = forgetting(self._evidence, arm) if arm in self.sequential else {}
                 row.append(entry_of(list(lost.values())))
             rows.append(row)
-        header = ["method", "target access", "worst target", "worst score", "accuracy", "macro-F1"]
+        header = ["method", "target access", "worst target", "worst score"]
+        header += [*(metric.title for metric in self._metrics), *(f"F1 {name}" for name in classes)]
         notes = [
             self.basis.describe(),
             CELLS_NOTE,
             "All but the worst score are means over targets.",
         ]
         if self.sequential:
+            header.append("forgetting")
             notes.append(
                 "Forgetting: the fall in an earlier source's score from its own stage to the last."
             )
         return Table(
             key=f"details-{self._key}",
             title=f"{self.heading}: worst target and classes",
-            header=[
-                *header,
-                *(f"F1 {name}" for name in classes),
-                *["forgetting"] * bool(self.sequential),
-            ],
+            header=header,
             rows=rows,
             notes=notes,
             text_columns=3,
@@ -154,7 +154,7 @@ class ArchitectureTables:
         return table
 
     def by_ordering(self, target: str) -> Table:
-        arms = [arm for arm in self.arms if self._evidence.course(arm) in ("sequential", "last")]
+        arms = [arm for arm in self.arms if arm.protocol.has_orderings]
         options = {arm: self._evidence.by_ordering(arm, target) for arm in arms if not arm.policy}
         orderings = list(next(iter(options.values()), {}))
         if not 1 < len(orderings) <= _ORDERINGS_SHOWN:
@@ -188,8 +188,8 @@ class ArchitectureTables:
         return sum(other.label == arm.label and bool(other.policy) for other in self.sequential)
 
     def _details(self, run: Run) -> np.ndarray:
-        confusion = confusion_of(*self.basis.outcome(run), len(self._evidence.manifest.labels))
-        return np.array([accuracy(confusion), macro_f1(confusion), *class_f1(confusion)])
+        outcome = self.basis.outcome(run)
+        return np.array([*(each.score(*outcome) for each in self._metrics), *class_f1(*outcome)[0]])
 
     def _unlabelled_notes(self) -> list[str]:
         notes = []

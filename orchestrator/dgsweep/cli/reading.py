@@ -110,7 +110,7 @@ def publish(
     store = Store(out)
     manifest, _ = chosen_parts(store, sweeps)[1][0].read_manifest()
     asked = {"project": project, "entity": entity}
-    destination = Destination.choose(store, asked, manifest.wandb)
+    destination = Destination.choose(store, asked, manifest.wandb.model_dump())
     if destination is None:
         raise click.UsageError("WANDB_MODE is disabled, so there is nowhere to publish to")
     if afresh and not destination.online:

@@ -17,10 +17,14 @@ from dgsweep.datasets.vectors import Vectors, matrix_of
 from dgsweep.datasets.words import WORDS_VERSION, byte_table, word_tables
 from dgsweep.errors import InputError, SettingError
 from dgsweep.hashing import digest
-from dgsweep_trainers.architectures.settings import Encoder, Transformer
-from dgsweep_trainers.direct.settings import LLM
+from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.examples import PAD
-from dgsweep_trainers.settings import ArchitectureSettings, Component, TrainSettings
+from dgsweep_trainers.settings import (
+    ArchitectureSettings,
+    Component,
+    PromptingMethod,
+    TrainSettings,
+)
 
 ROWS, WORD_TOKENS, VOCABULARY, VECTORS, BYTES = "rows", "words", "vocabulary", "vectors", "bytes"
 _TEXTS_SAMPLED = 5000
@@ -90,7 +94,7 @@ class Inputs:
     def model(self, encoder: Encoder) -> Model:
         return self._model(encoder.model, encoder.revision, encoder.trust_remote_code)
 
-    def language_model(self, method: LLM) -> tuple[LLM, str, int]:
+    def language_model(self, method: PromptingMethod) -> tuple[PromptingMethod, str, int]:
         """The method with its model pinned, and a local model's identity and size in bytes."""
         model = None if method.url else self._model(method.model, method.revision, False)
         if model is None or (self._offline and model.needs_network):
@@ -101,7 +105,7 @@ class Inputs:
     def pending_downloads(self, components: Iterable[Component]) -> list[Download]:
         files = [file for file in self.suite.downloads() if file.needs_network]
         for each in components:
-            if isinstance(each, Encoder) or (isinstance(each, LLM) and not each.url):
+            if isinstance(each, Encoder) or (isinstance(each, PromptingMethod) and not each.url):
                 model = self._model(each.model, each.revision, False)
                 files += [model.download()] if model.needs_network else []
             elif isinstance(each, ArchitectureSettings) and each.reads == "vectors":
@@ -120,12 +124,11 @@ class Inputs:
         if architecture.reads == "words":
             tables = (WORD_TOKENS, VOCABULARY)
             return Reading(architecture, digest(fingerprint, WORDS_VERSION), tables)
-        if isinstance(architecture, Transformer) and self._vector_size % architecture.heads:
-            raise SettingError(
-                ["vectors"],
-                f"te's {architecture.heads} heads must divide the size of the word vectors,"
-                f" {self._vector_size}; set its `heads`",
-            )
+        size = self._vector_size
+        try:
+            architecture.check_vectors(size)
+        except ValueError as error:
+            raise SettingError(["vectors"], str(error)) from error
         identity = digest(fingerprint, WORDS_VERSION, self._vectors_identity)
         return Reading(architecture, identity, (WORD_TOKENS, VOCABULARY, VECTORS))
 

@@ -8,7 +8,6 @@ from dgsweep.sweeps.stage_data import StageData
 from dgsweep.sweeps.stages import Recipe, Stage
 from dgsweep_trainers.architectures.activations import Activations
 from dgsweep_trainers.architectures.settings import Encoder, WordLevel
-from dgsweep_trainers.generalization.settings import Fish
 
 # A worker that has imported torch and transformers.
 WORKER_BYTES = 0.6 * 2**30
@@ -43,7 +42,7 @@ class Footprint:
         size = _NUMBER_BYTES[train.precision]
         one_copy = model.parameters * max(4, size)
         weights = one_copy * _copies(recipe)
-        batches = domains if recipe.method.course == "pooled" else 1
+        batches = domains if recipe.method.protocol.is_pooled else 1
         batches += recipe.method.access != "none" or recipe.method.replays
         lengths = np.full(-(-train.batch_size * batches // workers), train.max_tokens)
         step = Activations(lengths, model.layers, model.width, model.heads, size, device)
@@ -61,9 +60,8 @@ class Footprint:
 
 def _copies(recipe: Recipe) -> int:
     copies = _TRAINING_COPIES + _AVERAGED_COPIES[recipe.train.averaging]
-    if recipe.method.course == "sequential":
-        return copies + _SEQUENTIAL_COPIES
-    return copies + 1 if isinstance(recipe.method, Fish) else copies
+    copies += recipe.method.weight_copies
+    return copies + _SEQUENTIAL_COPIES if recipe.method.protocol.is_sequential else copies
 
 
 def members_that_fit(stage: Stage, data: StageData, memory: float) -> int:

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import secrets
 import shlex
 import shutil
 from collections.abc import Callable
@@ -30,8 +29,8 @@ from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.parts import PARTS, Programme
 from dgsweep.sweeps.plugins import plugin_paths
 from dgsweep.sweeps.sweep import Sweep
-from dgsweep_trainers.direct.settings import KEY_VARIABLE, LLM
 from dgsweep_trainers.redaction import SECRETS
+from dgsweep_trainers.settings import PromptingMethod
 
 _FOR_EVERY_MACHINE = ("HF_TOKEN",)
 _FOR_THE_DRIVER = ("WANDB_API_KEY", "WANDB_PROJECT", "WANDB_ENTITY", "WANDB_BASE_URL", "WANDB_MODE")
@@ -51,10 +50,9 @@ class Cargo:
             pairs = zip(programme.sweeps, parts, strict=True)
             self._values = {PARTS: [{"name": sweep.document.name} | own for sweep, own in pairs]}
         methods = (entry for sweep in programme.sweeps for entry in sweep.methods)
-        asks_endpoint = any(issubclass(e.kind, LLM) and "url" in e.settings for e in methods)
-        self._worker_keys = (*_FOR_EVERY_MACHINE, *([KEY_VARIABLE] if asks_endpoint else []))
-        # Ray's token, which opens this cluster alone.
-        self.token = secrets.token_hex(32)
+        kinds = (entry.kind for entry in methods if "url" in entry.settings)
+        of_endpoints = {kind.key_variable for kind in kinds if issubclass(kind, PromptingMethod)}
+        self._worker_keys = (*_FOR_EVERY_MACHINE, *sorted(of_endpoints))
 
     def describe(self) -> str:
         size = decimal(sum(path.stat().st_size for path in self.files.values()))

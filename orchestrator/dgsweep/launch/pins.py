@@ -16,7 +16,7 @@ from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.parts import Programme
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.architectures.settings import Encoder
-from dgsweep_trainers.direct.settings import LLM
+from dgsweep_trainers.settings import PromptingMethod
 
 # A model's name, and the revision that the sweep asks for.
 Asked = tuple[str, str | None]
@@ -34,7 +34,7 @@ def hub_models(sweep: Sweep) -> Iterator[Asked]:
     entries: list[Entry[Any]] = [*sweep.architectures, *sweep.methods]
     for entry in entries:
         given = {name: v for name, v in entry.settings.items() if isinstance(v, tuple)}
-        if issubclass(entry.kind, Encoder | LLM) and None in given.get("url", (None,)):
+        if issubclass(entry.kind, Encoder | PromptingMethod) and None in given.get("url", (None,)):
             usual = entry.kind()
             names = (name for name in given.get("model", (usual.model,)) if not Path(name).is_dir())
             yield from product(names, given.get("revision", (usual.revision,)))

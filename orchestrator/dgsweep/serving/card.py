@@ -19,11 +19,11 @@ def model_card(
     network = last.recipe.architecture
     reads_more = network.reads == "vectors"
     stages = [", ".join(domains) for domains in dict.fromkeys(s.domains for s in last.chain())]
-    setup = manifest.setups[choice.arm.architecture]["description"] if reads_more else ""
+    setup = manifest.setups[choice.arm.architecture].description if reads_more else ""
     facts = {
         "Classes": ", ".join(dataset.labels),
         "Method": f"{choice.arm.label}, with {json.dumps(trained.method.model_dump())}",
-        "Network": f"{network.name}, with {json.dumps(network.content())}. {setup}",
+        "Network": f"{network.name}, with {json.dumps(network.keyed())}. {setup}",
         "Data": f"{trained.sweep.suite.describe()}; fingerprint {dataset.fingerprint}",
         "Trained on": f"{trained.training_rows:,} rows of {', then '.join(stages)}",
         "Training": f"{json.dumps(last.recipe.train.model_dump())}, seed {last.seed}",

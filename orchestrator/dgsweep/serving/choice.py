@@ -7,6 +7,7 @@ from statistics import fmean
 from dgsweep.analysis.basis import Basis
 from dgsweep.analysis.evidence import Arm, Evidence
 from dgsweep.analysis.scores import WHOLE, unseen
+from dgsweep.analysis.selection import RULES
 from dgsweep.analysis.study import Study
 from dgsweep.errors import InputError, choose
 from dgsweep.store.manifest import Trial
@@ -27,7 +28,7 @@ class Choice:
 def choose_model(
     study: Study, method: str | None, architecture: str | None, can_adapt: bool
 ) -> Choice:
-    evidence = Evidence(study, study.manifest.select[0])
+    evidence = Evidence(study, RULES[study.manifest.select[0]])
     basis, arms = Basis(evidence, evidence.arms), evidence.arms
     if architecture:
         label = choose("architecture", architecture, evidence.architectures, ())
@@ -37,11 +38,11 @@ def choose_model(
     if method:
         label = choose("method", method, dict.fromkeys(arm.label for arm in arms), ())
         arms = [arm for arm in arms if arm.label == label]
-    arms = [arm for arm in arms if arm.method != "llm"]
-    if not arms:
+    if not any(arm.kind.is_exportable for arm in arms):
         raise InputError(
-            "llm trains nothing, so there is no model to export; name another --method"
+            f"{arms[0].method} trains nothing, so it has no model to export; name another --method"
         )
+    arms = [arm for arm in arms if arm.kind.is_exportable]
     if not (arms := [arm for arm in arms if can_adapt or arm.access == "none"]):
         raise InputError("the method reads its target's text; name that domain with --for DOMAIN")
     if len(arms) > 1 and (pending := [arm.name for arm in arms if _is_pending(arm)]):
@@ -68,7 +69,7 @@ def _held_out_scores(study: Study, arm: Arm) -> dict[Trial, float]:
     def score(trial: Trial) -> float:
         record = study.record(trial.stages[-1])
         rows = study.scorer.rows(trial.target, trial.sources, unseen(WHOLE, record))
-        return study.scorer.score(record, rows, study.manifest.metric)
+        return study.scorer.score(record, rows, study.metric)
 
     key = (arm.architecture, arm.label)
     own = (trial for trial in study.manifest.trials if (trial.architecture, trial.label) == key)

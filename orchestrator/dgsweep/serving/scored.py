@@ -1,10 +1,12 @@
 """The sweep that `export` trains, and how it differs from what the store has scores of."""
 
+from dataclasses import replace
 from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from dgsweep.analysis.winners import components_of
+from dgsweep.analysis.selection import Epochs
+from dgsweep.analysis.winners import sweep_of_trial
 from dgsweep.datasets.inputs import Inputs
 from dgsweep.errors import InputError
 from dgsweep.serving.choice import Choice
@@ -13,10 +15,10 @@ from dgsweep.sweeps.effects import check_overrides
 from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.manifest import plugin_mark
-from dgsweep.sweeps.stages import Epochs, StageTree, steps_of
+from dgsweep.sweeps.stages import StageTree
 from dgsweep.sweeps.sweep import Sweep, load_sweep
 from dgsweep_trainers.architectures.settings import Encoder
-from dgsweep_trainers.settings import Settings, TrainSettings
+from dgsweep_trainers.settings import TrainSettings
 
 _UNREAD = ("targets", "sources", "orderings", "search", "select", "resources", "wandb", "ensembles")
 _WHERE_IT_LIES = {"model", "revision"}
@@ -25,9 +27,7 @@ _WHERE_IT_LIES = {"model", "revision"}
 def sweep_to_export(choice: Choice, overrides: list[str]) -> tuple[Sweep, Candidate]:
     """The chosen architecture, method and settings, at the model's commit that was scored."""
     manifest = choice.basis.evidence.manifest
-    values: dict[str, Any] = (
-        manifest.sweep | components_of(manifest, choice.trial) | {"metric": manifest.metric}
-    )
+    values = sweep_of_trial(manifest, choice.trial)
     if commit := _about(choice)["architecture"].get("revision"):
         values["architectures"][0]["revision"] = commit
     sweep = load_sweep(values | {"orderings": {"sample": 1}}, overrides)
@@ -53,13 +53,16 @@ def check_as_scored(choice: Choice, sweep: Sweep, given: Candidate, inputs: Inpu
     manifest, trial = choice.basis.evidence.manifest, choice.trial
     setup = manifest.setups[trial.architecture]
     entries: list[Entry[Any]] = [sweep.architectures[0], sweep.methods[0]]
-    for facts, entry in zip((setup, manifest.methods[trial.label]), entries, strict=True):
-        if "plugin" in facts and facts["plugin"] != plugin_mark(entry).get("plugin"):
+    for mark, entry in zip(
+        (setup.plugin, manifest.methods[trial.label].plugin), entries, strict=True
+    ):
+        if mark and mark != plugin_mark(entry):
             raise _refusal(f"the plug-in of {entry.label}, or code that it imports,")
-    tree = StageTree(inputs.named_as(manifest.fingerprint, setup.get("vectors", "")))
+    tree = StageTree(inputs.named_as(manifest.fingerprint, setup.vectors))
     scored = _with_scored_settings(choice, given)
-    if scored is None or not any(
-        _chain(tree, choice, scored, epochs) == trial.stages for epochs in get_args(Epochs)
+    plan = (trial.ordering or trial.sources, trial.seed, trial.target)
+    if not scored or trial.stages not in (
+        tree.chain(scored, *plan, kept) for kept in get_args(Epochs)
     ):
         raise _refusal(_suspects(given, inputs))
     parts = zip(
@@ -81,27 +84,19 @@ def _about(choice: Choice) -> dict[str, Any]:
 
 def _with_scored_settings(choice: Choice, given: Candidate) -> Candidate | None:
     """None if the scored settings are not those of these components."""
-    about, manifest = _about(choice), choice.basis.evidence.manifest
-    network = about["architecture"]
+    about = _about(choice)
+    network = {name: value for name, value in about["architecture"].items() if name != "name"}
     if isinstance(given.architecture, Encoder):
         network = network | given.architecture.model_dump(include=_WHERE_IT_LIES)
-
-    def rebuilt(like: Settings, values: dict[str, Any]) -> Any:
-        return type(like)(**{k: v for k, v in values.items() if k not in ("name", "train")})
-
     try:
-        method = rebuilt(given.method, components_of(manifest, choice.trial)["methods"][0])
-        train = TrainSettings(**about["train"])
-        return Candidate(rebuilt(given.architecture, network), method, train, "", False)
+        return replace(
+            given,
+            architecture=type(given.architecture)(**network),
+            method=type(given.method)(**choice.trial.settings.of("method")),
+            train=TrainSettings(**about["train"]),
+        )
     except ValidationError:
         return None
-
-
-def _chain(tree: StageTree, choice: Choice, scored: Candidate, epochs: Epochs) -> tuple[str, ...]:
-    trial, method = choice.trial, scored.method
-    steps = steps_of(method, trial.ordering or trial.sources)
-    recipes = tree.recipes(scored.architecture, method, scored.train, epochs, len(steps))
-    return tree.chain(recipes, steps, trial.seed, trial.target)
 
 
 def _suspects(given: Candidate, inputs: Inputs) -> str:

@@ -16,7 +16,7 @@ from dgsweep.execution.progress import Progress
 from dgsweep.sweeps.candidates import Candidate
 from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.stage_data import Shared, StageData
-from dgsweep.sweeps.stages import Stage, StageTree, steps_of
+from dgsweep.sweeps.stages import Stage, StageTree
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
 from dgsweep_trainers.settings import MethodSettings
@@ -55,16 +55,15 @@ def train_on_all(
         *(n for n in order if n in labelled),
     )
     method, tree = candidate.method, StageTree(inputs)
-    if method.course in ("each", "last") and target in order:
+    if not method.protocol.uses_every_source:
         order = tuple(name for name in order if name != target)
-    steps = steps_of(method, labelled if method.course == "pooled" else order)
-    recipes = tree.recipes(candidate.architecture, method, candidate.train, "none", len(steps))
-    chain = [tree.stages[key] for key in tree.chain(recipes, steps, sweep.seeds[0], target)]
-
-    inputs.check_coverage(recipes[0].tables)
-    shared = Shared.of(inputs, recipes[0].tables)
+    domains = labelled if method.protocol.is_pooled else order
+    chain = [tree.stages[key] for key in tree.chain(candidate, domains, sweep.seeds[0], target)]
+    recipe = chain[0].recipe
+    inputs.check_coverage(recipe.tables)
+    shared = Shared.of(inputs, recipe.tables)
     tables = {**shared.tables, ROWS: _without_test_split(dataset.rows)}
-    data = StageData(replace(shared, tables=tables), recipes[0])
+    data = StageData(replace(shared, tables=tables), recipe)
     rows = np.flatnonzero(dataset.column("split") == Split.VALIDATION)
     rows = rows[:: len(rows) // _ROWS_CHECKED + 1]
     model = _train_chain(chain, data, rows[:1], console).model

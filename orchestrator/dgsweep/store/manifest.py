@@ -1,17 +1,35 @@
 """The plan as the store keeps it: the trials, and what is needed to make sense of them."""
 
 import json
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pyarrow as pa
+from pydantic import GetPydanticSchema, TypeAdapter
 
 from dgsweep.hashing import digest
+from dgsweep_trainers.protocols import PROTOCOLS, TrainingProtocol
+from dgsweep_trainers.settings import Settings
 
 Ordering = tuple[str, ...]
 # The rules whose ordering is known only once the single-source runs have finished.
 RANKED = ("anti-curriculum", "curriculum")
-_APART = ("trials", "id")
+
+
+class TrialSettings(str):
+    """JSON of a method's settings, and of whatever else the sweep set or searched.
+
+    A method's settings go by their own names, and the others by names such as `train.lr`.
+    """
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        return json.loads(self)
+
+    def of(self, part: Literal["architecture", "method", "train"]) -> dict[str, Any]:
+        named = ((*name.rpartition("."), value) for name, value in self.values.items())
+        return {name: value for owner, _, name, value in named if (owner or "method") == part}
 
 
 class Trial(NamedTuple):
@@ -28,8 +46,7 @@ class Trial(NamedTuple):
     # The method's row in tables: its name, unless the sweep lists the method more than once.
     label: str
     access: str
-    # JSON of the method's settings and of whatever else was set or searched.
-    settings: str
+    settings: TrialSettings
     seed: int
     # The keys of the chain. While `waiting`, those of the stages that will decide the chain.
     stages: tuple[str, ...]
@@ -54,16 +71,60 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SweepKeys:
+    """The keys of the sweep file that all its trials share."""
+
+    data: dict[str, Any]
+    split: dict[str, float]
+    vectors: str
+    seeds: list[int]
+    plugins: list[str] = field(default_factory=list)
+    ensembles: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArchitectureFacts:
+    name: str
+    # The encoder or the word vectors that it reads, if any.
+    input: str
+    description: str
+    # These identify its plug-in's code and its file of vectors, if it has them.
+    plugin: str = ""
+    vectors: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodFacts:
+    course: str
+    baselines: tuple[str, ...]
+    # The settings that are equal in all its trials. Those that are searched are None.
+    fixed: dict[str, Any]
+    plugin: str = ""
+
+    @property
+    def protocol(self) -> TrainingProtocol:
+        return PROTOCOLS[self.course]
+
+
+class Wandb(Settings):
+    """Without a project, here or in WANDB_PROJECT, nothing is uploaded."""
+
+    project: str | None = None
+    entity: str | None = None
+    # "trial" adds a run with learning curves for every trial.
+    runs: Literal["cell", "trial"] = "cell"
+    # Whether figures that quote the data's text are included.
+    text: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     name: str
-    # The sweep's data, split, vectors and seeds, as a sweep file would give them.
-    sweep: dict[str, Any]
-    # By label: its `name`, its `input` (a model or word vectors) and a `description`.
-    # With a plug-in or a file of vectors, `plugin` or `vectors` says which.
-    setups: dict[str, dict[str, str]]
-    # By label: its `course`, its `baselines`, and the settings that are `fixed` in all its trials.
-    methods: dict[str, dict[str, Any]]
-    wandb: dict[str, Any]
+    sweep: SweepKeys
+    # These two go by label.
+    setups: dict[str, ArchitectureFacts]
+    methods: dict[str, MethodFacts]
+    wandb: Wandb
     data: str
     description: str
     fingerprint: str
@@ -73,12 +134,13 @@ class Manifest:
     metric: str
     # The seeds on which searched settings are compared.
     tuning_seeds: tuple[int, ...]
-    trials: list[Trial]
+    # They are the table's rows, and too many to validate.
+    trials: Annotated[list[Trial], GetPydanticSchema(lambda _, handler: handler(Any))]
     # The same for every plan of one sweep, however far it has come. It is stored on its own.
     id: str = ""
 
     def to_table(self) -> pa.Table:
-        about = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _APART}
+        about = _adapter().dump_python(self, mode="json", exclude={"trials", "id"})
         columns = zip(*self.trials, strict=True)
         table = pa.table(dict(zip(Trial._fields, map(list, columns), strict=True)))
         return table.replace_schema_metadata({"dgsweep": json.dumps(about), "id": self.id})
@@ -86,11 +148,17 @@ class Manifest:
     @classmethod
     def from_table(cls, table: pa.Table) -> "Manifest":
         about = json.loads(table.schema.metadata[b"dgsweep"])
-        columns = [map(_frozen, table[name].to_pylist()) for name in Trial._fields]
-        trials = [Trial(*values) for values in zip(*columns, strict=True)]
+        columns = {name: map(_frozen, table[name].to_pylist()) for name in Trial._fields}
+        columns["settings"] = map(cache(TrialSettings), columns["settings"])
+        trials = list(map(Trial, *columns.values()))
         # Not every stored plan has an id.
         id = table.schema.metadata.get(b"id", b"").decode() or sweep_id(about, trials)
-        return cls(**{name: _frozen(value) for name, value in about.items()}, trials=trials, id=id)
+        return replace(_adapter().validate_python(about | {"trials": []}), trials=trials, id=id)
+
+
+@cache
+def _adapter() -> TypeAdapter[Manifest]:
+    return TypeAdapter(Manifest)
 
 
 class KeptSweep(NamedTuple):

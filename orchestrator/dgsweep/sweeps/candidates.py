@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from dgsweep.errors import SettingError
+from dgsweep.store.manifest import TrialSettings
 from dgsweep.sweeps.checking import checked
 from dgsweep.sweeps.document import Place
 from dgsweep.sweeps.entries import Entry
@@ -24,13 +25,12 @@ Axis = tuple[str, str]
 _LR_SPREAD = math.sqrt(10)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     architecture: ArchitectureSettings
     method: MethodSettings
     train: TrainSettings
-    # JSON of the method's settings, and of whatever else the sweep set or searched.
-    settings: str
+    settings: TrialSettings
     has_rivals: bool
 
 
@@ -76,7 +76,7 @@ class Pairing:
         if traits := self.sweep.traits:
             defaults |= train_defaults(traits, self.architecture.kind, self.method.kind)
         if defaults.get("monitor") == "accuracy":
-            defaults["monitor"] = self.sweep.metric
+            defaults["monitor"] = self.sweep.metric.name
         return defaults
 
     def train_holder(self, name: str) -> Place | None:
@@ -137,7 +137,7 @@ class Pairing:
             checked(self.architecture.kind, part("architecture"), self.architecture.place),
             method,
             checked(TrainSettings, self.train_defaults() | part("train"), ("train",)),
-            json.dumps(shown, sort_keys=True),
+            TrialSettings(json.dumps(shown, sort_keys=True)),
             self.count > 1,
         )
 

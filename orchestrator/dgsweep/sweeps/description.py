@@ -16,7 +16,7 @@ from dgsweep.datasets.vectors import matrix_of
 from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import counted, listed
-from dgsweep_trainers.direct.settings import LLM
+from dgsweep_trainers.settings import PromptingMethod
 
 _RANGES_SHOWN = 12
 _PAIRS_SHOWN = 30
@@ -30,7 +30,7 @@ def data_tables(sweep: Sweep) -> list[Table]:
         for pair in pairings(sweep):
             reader = pair.method if pair.method.kind.network else pair.architecture
             for candidate in pair.candidates():
-                if isinstance(candidate.method, LLM):
+                if isinstance(candidate.method, PromptingMethod):
                     # No table describes it, but a machine without a network needs it fetched.
                     inputs.language_model(candidate.method)
                 names = inputs.reading(candidate.architecture, candidate.train).tables

@@ -50,7 +50,7 @@ def _why_unread(sweep: Sweep, pairs: list[Pairing], place: Place) -> str | None:
         is_read = any(k.reads == "vectors" and not issubclass(k, Encoder) for k in kinds)
         return None if is_read else "no architecture or method of the sweep reads word vectors"
     if place[0] == "orderings":
-        is_read = any(pair.method.kind.course in ("sequential", "last") for pair in pairs)
+        is_read = any(pair.method.kind.protocol.has_orderings for pair in pairs)
         # Listed orderings also choose the sources.
         return None if is_read or sweep.orderings.listed else "the sweep has no sequential method"
     if place[0] == "architectures" and all(pair.method.kind.network for pair in pairs):
@@ -74,7 +74,7 @@ def _why_train_is_unread(pairs: list[Pairing], holder: Place, name: str) -> str 
     default = TrainSettings.model_fields[name].default
     for pair in readers:
         for candidate in pair.candidates():
-            if name in candidate.train.content() or getattr(candidate.train, name) == default:
+            if name in candidate.train.keyed() or getattr(candidate.train, name) == default:
                 return None
     return "the feature that it belongs to is off"
 

@@ -4,6 +4,7 @@ from dgsweep.errors import SettingError
 from dgsweep.sweeps.candidates import Pairing
 from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.sweep import Sweep
+from dgsweep_trainers.protocols import TrainingProtocol
 from dgsweep_trainers.settings import OWN
 
 MAX_TRIALS = 1_000_000
@@ -27,7 +28,7 @@ def pairings(sweep: Sweep) -> list[Pairing]:
                 f"{method.name} needs an architecture with gates; {architecture.name} has none"
             )
             raise SettingError(place, message)
-        leaving_out = "leave-one-out" in sweep.select
+        leaving_out = any(rule.leaves_sources_out for rule in sweep.select)
         if fewest < method.min_sources + leaving_out:
             why = ", one of them for leave-one-out selection" if leaving_out else ""
             needed = method.min_sources + leaving_out
@@ -37,21 +38,21 @@ def pairings(sweep: Sweep) -> list[Pairing]:
 
 
 def _check_size(sweep: Sweep, pairs: list[Pairing]) -> None:
-    orderings = sum(map(sweep.orderings.count, sweep.targets.values()))
-    cells = {
-        "sequential": orderings,
-        "last": orderings,
-        "each": sum(map(len, sweep.targets.values())),
-        "pooled": len(sweep.targets),
-    }
+    def cells(protocol: TrainingProtocol) -> int:
+        if protocol.has_orderings:
+            return sum(map(sweep.orderings.count, sweep.targets.values()))
+        return sum(len(protocol.orderings(sources)) for sources in sweep.targets.values())
+
     tuning = len(sweep.tuning_seeds)
     repeats = len(sweep.seeds) - tuning
-    total = sum(cells[pair.method.kind.course] * (pair.count * tuning + repeats) for pair in pairs)
+    total = sum(
+        cells(pair.method.kind.protocol) * (pair.count * tuning + repeats) for pair in pairs
+    )
     if total <= MAX_TRIALS:
         return
     count = f"{total:,}" if total < 10**15 else "far more than a million"
     message = f"this sweep has {count} trials, and the limit is {MAX_TRIALS:,}. "
-    if any(pair.method.kind.course in ("sequential", "last") for pair in pairs):
+    if any(pair.method.kind.protocol.has_orderings for pair in pairs):
         advice = (
             "Take some orderings with `orderings: {sample: N}`, or use fewer settings or seeds."
         )

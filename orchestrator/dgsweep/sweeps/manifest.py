@@ -3,7 +3,7 @@
 from typing import Any
 
 from dgsweep.datasets.inputs import Inputs
-from dgsweep.store.manifest import Manifest
+from dgsweep.store.manifest import ArchitectureFacts, Manifest, MethodFacts, SweepKeys
 from dgsweep.sweeps.candidates import Pairing
 from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.sweep import Sweep
@@ -17,61 +17,63 @@ def empty_manifest(sweep: Sweep, pairs: list[Pairing], inputs: Inputs) -> Manife
     """All but the trials."""
     return Manifest(
         name=sweep.document.name,
-        sweep={
-            "data": {"name": sweep.suite.name}
+        sweep=SweepKeys(
+            data={"name": sweep.suite.name}
             | sweep.suite.model_dump(mode="json", exclude_none=True),
-            "split": sweep.split.model_dump(),
-            "vectors": sweep.vectors,
-            "seeds": list(sweep.seeds),
-        }
-        | ({"plugins": list(sweep.plugins)} if sweep.plugins else {})
-        | ({"ensembles": list(sweep.ensembles)} if sweep.ensembles else {}),
+            split=sweep.split.model_dump(),
+            vectors=sweep.vectors,
+            seeds=list(sweep.seeds),
+            plugins=list(sweep.plugins),
+            ensembles=list(sweep.ensembles),
+        ),
         setups=_setups(pairs, inputs),
         methods={entry.label: _method(entry) for entry in sweep.methods},
-        wandb=sweep.wandb.model_dump(),
+        wandb=sweep.wandb,
         data=sweep.suite.name,
         description=sweep.suite.describe(),
         fingerprint=inputs.dataset.fingerprint if inputs.readable else "",
         domains=inputs.dataset.domains if inputs.readable else (),
         labels=inputs.dataset.labels if inputs.readable else (),
-        select=sweep.select,
-        metric=sweep.metric,
+        select=tuple(rule.name for rule in sweep.select),
+        metric=sweep.metric.name,
         tuning_seeds=sweep.tuning_seeds,
         trials=[],
     )
 
 
-def plugin_mark(entry: Entry[Any]) -> dict[str, str]:
+def plugin_mark(entry: Entry[Any]) -> str:
     plugin = plugin_of(entry.kind)
-    return {"plugin": plugin.identity} if plugin else {}
+    return plugin.identity if plugin else ""
 
 
-def _setups(pairs: list[Pairing], inputs: Inputs) -> dict[str, dict[str, str]]:
+def _setups(pairs: list[Pairing], inputs: Inputs) -> dict[str, ArchitectureFacts]:
     entries = [pair.architecture for pair in pairs]
     # Methods with their own networks share a label, which names the vectors if any reads them.
     entries.sort(key=lambda entry: entry.label == OWN and 1 + (entry.kind.reads == "vectors"))
-    return {entry.label: _setup(entry, inputs) | plugin_mark(entry) for entry in entries}
+    return {entry.label: _setup(entry, inputs) for entry in entries}
 
 
-def _setup(entry: Entry[ArchitectureSettings], inputs: Inputs) -> dict[str, str]:
-    if entry.kind.reads != "vectors":
-        return {"name": entry.kind.name, "input": "", "description": "No word vectors."}
-    what, names, marks = "Word vectors", (inputs.vectors.source,), {}
+def _setup(entry: Entry[ArchitectureSettings], inputs: Inputs) -> ArchitectureFacts:
+    shown, description, mark = "", "No word vectors.", ""
     if issubclass(entry.kind, Encoder):
         given = entry.settings.get("model")
-        what, names = "Encoder", given if isinstance(given, tuple) else (Encoder().model,)
-    elif inputs.readable and not inputs.vectors.size:
-        marks = {"vectors": inputs.vectors_mark}
-    shown = " or ".join(map(shown_name, names))
-    return {"name": entry.kind.name, "input": shown, "description": f"{what}: {shown}."} | marks
+        names = given if isinstance(given, tuple) else (Encoder().model,)
+        shown = " or ".join(map(shown_name, names))
+        description = f"Encoder: {shown}."
+    elif entry.kind.reads == "vectors":
+        shown = shown_name(inputs.vectors.source)
+        description = f"Word vectors: {shown}."
+        mark = inputs.vectors_mark if inputs.readable and not inputs.vectors.size else ""
+    name, plugin = entry.kind.name, plugin_mark(entry)
+    return ArchitectureFacts(
+        name=name, input=shown, description=description, plugin=plugin, vectors=mark
+    )
 
 
-def _method(entry: Entry[MethodSettings]) -> dict[str, Any]:
-    fixed = entry.kind().model_dump()
+def _method(entry: Entry[MethodSettings]) -> MethodFacts:
+    kind, fixed = entry.kind, entry.kind().model_dump()
     for name, values in entry.settings.items():
         fixed[name] = values[0] if isinstance(values, tuple) and len(values) == 1 else None
-    return {
-        "course": entry.kind.course,
-        "baselines": entry.kind.baselines,
-        "fixed": fixed,
-    } | plugin_mark(entry)
+    return MethodFacts(
+        course=kind.course, baselines=kind.baselines, fixed=fixed, plugin=plugin_mark(entry)
+    )

@@ -7,7 +7,6 @@ from dgsweep.datasets.models import ENGLISH, MULTILINGUAL
 from dgsweep.datasets.own.traits import Traits
 from dgsweep.datasets.vectors import GLOVE
 from dgsweep_trainers.architectures.settings import Encoder
-from dgsweep_trainers.generalization.settings import ERM
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings
 
 OWN_COMPONENTS = {"architectures": ["encoder"], "methods": ["tfidf", "erm"]}
@@ -44,7 +43,7 @@ def train_defaults(
     if not method.takes_steps:
         return defaults
     sources = len(traits.sizes) - 1
-    if issubclass(method, ERM):
+    if method.batches_per_source:
         defaults["batch_size"] = min(16, max(2, _TEXTS_PER_STEP // sources))
     if not issubclass(architecture, Encoder):
         return defaults | {"max_tokens": min(traits.words, _MOST_TOKENS)}

@@ -5,26 +5,30 @@ on the tuning seeds. They wait until planning again finds those results in the s
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
+from typing import get_args
+
+import numpy as np
 
 from dgsweep.analysis.scores import WHOLE
-from dgsweep.analysis.selection import rank_sources, select
+from dgsweep.analysis.selection import Epochs, rank_sources
 from dgsweep.analysis.study import Study
 from dgsweep.datasets.inputs import Inputs
 from dgsweep.datasets.splits import Split
 from dgsweep.errors import SettingError
-from dgsweep.store.manifest import Manifest, Ordering, Trial, sweep_id
+from dgsweep.store.manifest import Manifest, Ordering, Trial, TrialSettings, sweep_id
 from dgsweep.store.store import Store
 from dgsweep.sweeps.candidates import Candidate, Pairing
 from dgsweep.sweeps.limits import pairings
 from dgsweep.sweeps.manifest import empty_manifest
-from dgsweep.sweeps.stages import Epochs, Recipe, Stage, StageTree, steps_of
+from dgsweep.sweeps.stages import Stage, StageTree
 from dgsweep.sweeps.sweep import Sweep
-from dgsweep_trainers.sequential.settings import Init
+from dgsweep_trainers.catalog import PLAIN_TRAINING
+from dgsweep_trainers.protocols import TrainingProtocol
 from dgsweep_trainers.settings import Access
 
-UNDECIDED = '{"undecided": true}'
+UNDECIDED = TrialSettings('{"undecided": true}')
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,9 @@ def _id_of(manifest: Manifest, certain: frozenset[str]) -> str:
     """Made of all that decides what the sweep finds, and of nothing that depends on results."""
     tuning = (trial for trial in manifest.trials if trial.seed in manifest.tuning_seeds)
     cells = dict.fromkeys((trial.cell, trial.settings) for trial in tuning)
-    asked = {key: manifest.sweep.get(key) for key in ("seeds", "ensembles")}
-    analysis = (manifest.select, manifest.metric, manifest.tuning_seeds, manifest.methods)
+    asked = (manifest.sweep.seeds, manifest.sweep.ensembles, manifest.tuning_seeds)
+    methods = {label: asdict(facts) for label, facts in manifest.methods.items()}
+    analysis = (manifest.select, manifest.metric, methods)
     return sweep_id(manifest.name, asked, analysis, list(cells), sorted(certain))
 
 
@@ -84,7 +89,8 @@ class _Planner:
         self.unshared_stages = 0
         self.certain: set[str] = set()
         self._fixed_orderings = cache(sweep.orderings.fixed)
-        self._recipes = cache(self._make_recipes)
+        self._plain = cache(lambda candidate: replace(candidate, method=PLAIN_TRAINING))
+        self._epochs = max((rule.epochs for rule in sweep.select), key=get_args(Epochs).index)
         self.manifest = manifest
 
     def trials(self, pair: Pairing) -> Iterator[Trial]:
@@ -96,7 +102,7 @@ class _Planner:
         if access == "unlabelled":
             self._check_rows_to_score(pair)
         for target, sources in self._sweep.targets.items():
-            for ordering, rule in self._orderings(kind.course, sources):
+            for ordering, rule in self._orderings(kind.protocol, sources):
                 cell = Trial(
                     target=target,
                     sources=sources,
@@ -113,8 +119,15 @@ class _Planner:
                 yield from self._cell_trials(cell, candidates)
 
     def check_targets(self) -> None:
-        for target, sources in self._sweep.targets.items() if self._study else ():
-            if self._study and not len(self._study.scorer.rows(target, sources, WHOLE)):
+        if not self._study:
+            return
+        scorer, metric = self._study.scorer, self._sweep.metric
+        for target, sources in self._sweep.targets.items():
+            classes = len(np.unique(scorer.labels[scorer.rows(target, sources, WHOLE)]))
+            if 0 < classes < metric.min_classes:
+                message = f"{target} has too few classes for {metric}; leave it out of `targets`"
+                raise SettingError(("metric",), message)
+            if not classes:
                 raise SettingError(
                     ("targets",),
                     f"{target} has no row to be scored on: each is a copy of a source's, or in a"
@@ -127,7 +140,7 @@ class _Planner:
             candidate.method.at_stage(position + 1).access
             for candidate in candidates
             for sources in self._sweep.targets.values()
-            for position in range(len(steps_of(candidate.method, sources)))
+            for position in range(len(candidate.method.stage_domains(sources)))
         }
         if refused := asked - {"none", "unlabelled"}:
             raise SettingError(
@@ -139,7 +152,8 @@ class _Planner:
 
     def _check_rows_to_score(self, pair: Pairing) -> None:
         sweep = self._sweep
-        if "oracle" not in sweep.select or sweep.split.test or not self._study:
+        uses_labels = any(rule.uses_target_labels for rule in sweep.select)
+        if not uses_labels or sweep.split.test or not self._study:
             return
         if lacking := [t for t in sweep.targets if not self._study.scorer.has_unlabelled(t)]:
             raise SettingError(
@@ -149,20 +163,21 @@ class _Planner:
                 " set `split.test` above 0",
             )
 
-    def _orderings(self, course: str, sources: Ordering) -> list[tuple[Ordering, str]]:
-        if course == "pooled":
-            return [((), "")]
-        if course == "each":
-            return [((source,), "") for source in sources]
+    def _orderings(
+        self, protocol: TrainingProtocol, sources: Ordering
+    ) -> list[tuple[Ordering, str]]:
+        """Each with the rule that will decide it, if it is ranked."""
+        if not protocol.has_orderings:
+            return [(ordering, "") for ordering in protocol.orderings(sources)]
         fixed = [(ordering, "") for ordering in self._fixed_orderings(sources)]
         return fixed + [((), rule) for rule in self._sweep.orderings.ranked]
 
     def _cell_trials(self, cell: Trial, candidates: list[Candidate]) -> list[Trial]:
-        sweep, course = self._sweep, candidates[0].method.course
+        sweep, method = self._sweep, candidates[0].method
         # Pooled methods that take steps have a checkpoint to choose; the others only settings.
-        has_epochs = course == "pooled" and candidates[0].method.takes_steps
-        has_choice = has_epochs or (course in ("pooled", "sequential") and len(candidates) > 1)
-        leave_out = "leave-one-out" in sweep.select and has_choice
+        has_epochs = method.protocol.is_pooled and method.takes_steps
+        has_choice = has_epochs or (method.protocol.uses_every_source and len(candidates) > 1)
+        leave_out = has_choice and any(rule.leaves_sources_out for rule in sweep.select)
         tuning = [
             self._trial(cell, candidate, seed, leave_out)
             for candidate in candidates
@@ -182,7 +197,7 @@ class _Planner:
     def _winners(self, tuning: list[Trial], candidates: list[Candidate]) -> list[Candidate]:
         if not self._study or any(self._study.status(trial) == "pending" for trial in tuning):
             return []
-        choices = [select(self._study, tuning, rule) for rule in self._sweep.select]
+        choices = [rule.select(self._study, tuning) for rule in self._sweep.select]
         chosen = {choice.settings for choice in choices if choice}
         return [candidate for candidate in candidates if candidate.settings in chosen]
 
@@ -206,8 +221,8 @@ class _Planner:
     def _ranked(self, trial: Trial, candidate: Candidate) -> Trial:
         if len(trial.sources) == 1:
             return trial._replace(ordering=trial.sources)
-        plain = [self.tree.recipe(candidate.architecture, Init(), candidate.train, "none")]
-        singles = {name: self.tree.chain(plain, [(name,)], trial.seed)[0] for name in trial.sources}
+        plain = self._plain(candidate)
+        singles = {name: self.tree.chain(plain, (name,), trial.seed)[0] for name in trial.sources}
         if trial.seed in self._sweep.tuning_seeds:
             self.certain.update(singles.values())
         if not self._study or not all(map(self._study.has_record, singles.values())):
@@ -219,20 +234,14 @@ class _Planner:
     def _chain(
         self, candidate: Candidate, domains: Ordering, seed: int, target: str
     ) -> tuple[str, ...]:
-        steps = steps_of(candidate.method, domains)
-        self.unshared_stages += len(steps)
-        return self.tree.chain(self._recipes(candidate, len(steps)), steps, seed, target)
-
-    def _make_recipes(self, candidate: Candidate, length: int) -> list[Recipe]:
+        method = candidate.method
         epochs: Epochs = "none"
         # SWAD's result is no epoch's, so no rule has one to choose.
-        has_epochs = candidate.method.takes_steps and candidate.train.averaging != "swad"
-        if candidate.method.course == "pooled" and has_epochs:
-            rules = self._sweep.select
-            epochs = "all" if "leave-one-out" in rules else "last" if "oracle" in rules else "none"
-        rivals = candidate.has_rivals and candidate.method.scores_target_only
-        parts = (candidate.architecture, candidate.method, candidate.train)
-        return self.tree.recipes(*parts, epochs, length, rivals)
+        if method.protocol.is_pooled and method.takes_steps and candidate.train.averaging != "swad":
+            epochs = self._epochs
+        keys = self.tree.chain(candidate, domains, seed, target, epochs)
+        self.unshared_stages += len(keys)
+        return keys
 
     @cached_property
     def _study(self) -> Study | None:

@@ -10,29 +10,30 @@ from dgsweep.store.answers import Answers
 from dgsweep.store.store import Store
 from dgsweep.sweeps.plan import Plan
 from dgsweep.sweeps.stage_data import Shared, StageData
-from dgsweep_trainers.direct.prompts import prompt_key, prompts
-from dgsweep_trainers.direct.settings import LLM
+from dgsweep_trainers.settings import PromptingMethod
 
 
 def requests_to_send(
     plan: Plan, finished: Collection[str], inputs: Inputs, store: Store
-) -> dict[LLM, int]:
+) -> dict[PromptingMethod, int]:
     """By the method's settings, without retries. Stages that run at once share no answers."""
     known = cache(lambda name: Answers(store.answers, name).read().keys())
-    counts: dict[LLM, int] = {}
+    counts: dict[PromptingMethod, int] = {}
     for key, stage in plan.stages.items():
         method, recipe = stage.recipe.method, stage.recipe
-        if key in finished or not (isinstance(method, LLM) and method.url and inputs.readable):
+        if key in finished or not (
+            isinstance(method, PromptingMethod) and method.url and inputs.readable
+        ):
             continue
         data = StageData(Shared.of(inputs, recipe.tables), recipe)
         texts = data.texts[data.scored_rows(stage)]
-        asked = prompts(method, data.labels, data.train(stage), texts, stage.seed)
-        new = set(map(prompt_key, asked)) - known(recipe.answers)
+        asked = method.prompt_keys(data.labels, data.train(stage), texts, stage.seed)
+        new = asked - known(recipe.answers)
         counts[method] = counts.get(method, 0) + len(new)
     return counts
 
 
-def check_requests(counts: dict[LLM, int]) -> None:
+def check_requests(counts: dict[PromptingMethod, int]) -> None:
     if counts and not importlib.util.find_spec("openai"):
         raise InputError("an llm with a `url` needs openai: install dgsweep with its `llm` extra")
     total, limit = sum(counts.values()), min((m.max_requests for m in counts), default=0)

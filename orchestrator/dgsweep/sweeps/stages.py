@@ -1,20 +1,22 @@
 """The stage tree. A stage is named by its content, so equal prefixes of chains are one stage."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
 
+from dgsweep.analysis.selection import Epochs
 from dgsweep.datasets.inputs import Inputs
 from dgsweep.datasets.models import ModelFacts
 from dgsweep.hashing import digest
+from dgsweep.sweeps.candidates import Candidate
 from dgsweep_trainers.catalog import LOOP_VERSION, PLUGIN_VERSION
-from dgsweep_trainers.direct.settings import LLM
 from dgsweep_trainers.plugin_files import plugin_of
-from dgsweep_trainers.settings import ArchitectureSettings, Component, MethodSettings, TrainSettings
-
-# Whose predictions a record holds beside the best epoch's.
-Epochs = Literal["none", "last", "all"]
+from dgsweep_trainers.settings import (
+    ArchitectureSettings,
+    Component,
+    MethodSettings,
+    PromptingMethod,
+    TrainSettings,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,59 +78,53 @@ class StageTree:
         # Parents come before their children.
         self.stages: dict[str, Stage] = {}
         self._children: dict[tuple[object, ...], Stage] = {}
-        self.recipe = cache(self._recipe)
-
-    def recipes(
-        self,
-        architecture: ArchitectureSettings,
-        method: MethodSettings,
-        train: TrainSettings,
-        epochs: Epochs,
-        length: int,
-        has_rivals: bool = False,
-    ) -> list[Recipe]:
-        """One for each stage of a chain."""
-        methods = (method.at_stage(position + 1) for position in range(length))
-        return [self.recipe(architecture, each, train, epochs, has_rivals) for each in methods]
+        self._recipe, self._recipe_at = cache(self._make_recipe), cache(self._find_recipe)
 
     def chain(
         self,
-        recipes: Sequence[Recipe],
-        steps: Sequence[tuple[str, ...]],
+        candidate: Candidate,
+        domains: tuple[str, ...],
         seed: int,
         target: str | None = None,
+        epochs: Epochs = "none",
     ) -> tuple[str, ...]:
-        """Adds a chain that trains on each step's domains in turn, and returns its keys."""
+        """Adds the stages in which a candidate meets these domains, and returns their keys."""
         keys, parent = [], None
-        for recipe, domains in zip(recipes, steps, strict=False):
+        for position, step in enumerate(candidate.method.stage_domains(domains), start=1):
+            recipe = self._recipe_at(candidate, position, epochs)
             needs_target = recipe.method.access != "none" or recipe.method.scores_target_only
             seen = target if needs_target else None
             seed = seed if recipe.method.is_seeded() else 0
-            content = (parent.key if parent else None, recipe.key, domains, seed, seen)
+            content = (parent.key if parent else None, recipe.key, step, seed, seen)
             if content not in self._children:
-                stage = Stage(digest(content), parent, recipe, domains, seed, seen)
+                stage = Stage(digest(content), parent, recipe, step, seed, seen)
                 self._children[content] = self.stages[stage.key] = stage
             parent = self._children[content]
             keys.append(parent.key)
         return tuple(keys)
 
-    def _recipe(
+    def _find_recipe(self, candidate: Candidate, position: int, epochs: Epochs) -> Recipe:
+        method = candidate.method.at_stage(position)
+        has_rivals = candidate.has_rivals and candidate.method.scores_target_only
+        return self._recipe(candidate.architecture, method, candidate.train, epochs, has_rivals)
+
+    def _make_recipe(
         self,
         architecture: ArchitectureSettings,
         method: MethodSettings,
         train: TrainSettings,
         epochs: Epochs,
-        has_rivals: bool = False,
+        has_rivals: bool,
     ) -> Recipe:
         reading = self._inputs.reading(architecture, train)
         identity, answers, weight_bytes = reading.identity, "", 0
-        if isinstance(method, LLM):
+        if isinstance(method, PromptingMethod):
             method, model, weight_bytes = self._inputs.language_model(method)
             # A local model's probabilities also depend on the labels, which a prompt need not name.
             labels = self._inputs.dataset.labels if self._inputs.readable else ()
             answers = digest(method.answerer() or [model, labels, train.precision], method.version)
             identity = digest(identity, answers, labels, has_rivals)
-        parts = (_content(reading.architecture), _content(method), train.content())
+        parts = (_content(reading.architecture), _content(method), train.keyed())
         return Recipe(
             reading.architecture,
             method,
@@ -146,11 +142,4 @@ class StageTree:
 def _content(component: Component) -> list[object]:
     plugin = plugin_of(type(component))
     code = [component.version, plugin.identity, PLUGIN_VERSION] if plugin else component.version
-    return [component.name, code, component.content()]
-
-
-def steps_of(method: MethodSettings, domains: tuple[str, ...]) -> list[tuple[str, ...]]:
-    """The domains of each stage of the chain in which the method meets these."""
-    if method.course == "sequential":
-        return [(name,) for name in domains]
-    return [domains if method.course == "pooled" else domains[-1:]] * method.phases()
+    return [component.name, code, component.keyed()]

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
+from dgsweep.analysis.selection import RULES, SelectionRule
 from dgsweep.datasets.inputs import Inputs
 from dgsweep.datasets.own.suite import OwnData
 from dgsweep.datasets.own.traits import Traits, traits_of
@@ -15,6 +16,7 @@ from dgsweep.datasets.splits import Shares
 from dgsweep.datasets.suite import Suite
 from dgsweep.datasets.vectors import is_vectors_name
 from dgsweep.errors import SettingError, choose
+from dgsweep.store.manifest import Wandb
 from dgsweep.sweeps.checking import as_list, as_mapping, check_keys, checked
 from dgsweep.sweeps.data_source import read_suite, suite_settings
 from dgsweep.sweeps.document import Document, Source, read_document
@@ -24,6 +26,7 @@ from dgsweep.sweeps.own_defaults import OWN_COMPONENTS, default_model, sweep_def
 from dgsweep.sweeps.plugins import catalog_with
 from dgsweep.sweeps.precedence import drop_overruled
 from dgsweep_trainers.architectures.settings import Encoder
+from dgsweep_trainers.metrics import METRICS, Metric
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, Settings, TrainSettings
 
 MAX_SEEDS = 10_000
@@ -68,17 +71,6 @@ class Resources(Settings):
     checkpoint_seconds: float = Field(300, ge=0)
 
 
-class Wandb(Settings):
-    """Without a project, here or in WANDB_PROJECT, nothing is uploaded."""
-
-    project: str | None = None
-    entity: str | None = None
-    # "trial" adds a run with learning curves for every trial.
-    runs: Literal["cell", "trial"] = "cell"
-    # Whether figures that quote the data's text are included.
-    text: bool = False
-
-
 class Commit(Settings):
     """What a hub model's `revision`, or the lack of one, stands for in this sweep."""
 
@@ -101,8 +93,8 @@ class Sweep:
     train: Space
     split: Shares
     search: Search
-    select: tuple[str, ...]
-    metric: str
+    select: tuple[SelectionRule, ...]
+    metric: Metric
     resources: Resources
     wandb: Wandb
     plugins: tuple[str, ...]
@@ -181,7 +173,6 @@ def _read(document: Document) -> Sweep:
     catalog = catalog_with(plugins)
     orderings = read_orderings(values["orderings"], suite.domain_names())
     rules = enumerate(as_list(values["select"], ("select",)))
-    valid_rules = ("source", "leave-one-out", "oracle")
     vectors = suite.default_vectors if values["vectors"] is None else values["vectors"]
     if not isinstance(vectors, str):
         raise SettingError(("vectors",), f"expected one name or file, got {vectors!r}")
@@ -213,8 +204,8 @@ def _read(document: Document) -> Sweep:
         train=read_space(values["train"], TrainSettings, ("train",)),
         split=section(Shares, "split"),
         search=section(Search, "search"),
-        select=tuple({choose("rule", r, valid_rules, ("select", i)): None for i, r in rules}),
-        metric=choose("metric", values["metric"], ("accuracy", "macro-f1"), ("metric",)),
+        select=tuple({RULES[choose("rule", r, RULES, ("select", i))]: None for i, r in rules}),
+        metric=METRICS[choose("metric", values["metric"], METRICS, ("metric",))],
         resources=section(Resources, "resources"),
         wandb=section(Wandb, "wandb"),
         plugins=plugins,

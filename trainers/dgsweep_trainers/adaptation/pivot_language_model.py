@@ -69,7 +69,8 @@ class PivotLanguageModel(PivotStage):
             "accuracy": 100 * float((guesses == answers).mean()),
             "macro-f1": 100 * float(f1_score(answers, guesses, average="macro")),
         }
-        return [scores]
+        # Any other metric is defined for labels alone, so the loss stands in for it.
+        return [{self.job.settings.monitor: -scores["loss"]} | scores]
 
     def outputs(self, texts: Texts) -> dict[str, Tensor]:
         """This stage has no classifier, so its record gives every label the same probability."""

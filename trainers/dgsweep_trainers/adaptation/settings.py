@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import Field
 
 from dgsweep_trainers.architectures.settings import Probability, Size
-from dgsweep_trainers.settings import Course, MethodSettings, OwnNetwork, Range, Space
+from dgsweep_trainers.settings import MethodSettings, OwnNetwork, Range, Space
 
 _HERE = "dgsweep_trainers.adaptation"
 Count = Annotated[int, Field(ge=1, le=10_000_000)]
@@ -39,7 +39,7 @@ class WordCNN(OwnNetwork):
 
 
 class _Baseline(MethodSettings):
-    course: ClassVar[Course] = "each"
+    course = "each"
     baselines: ClassVar[tuple[str, ...]] = ("single",)
 
     def _part(self, kind: type[Part], **others: Any) -> Part:

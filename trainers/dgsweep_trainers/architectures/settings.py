@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from dgsweep_trainers.settings import ArchitectureSettings
+from dgsweep_trainers.settings import NEVER_KEYED, SWITCH, ArchitectureSettings
 
 Size = Annotated[int, Field(ge=1, le=8192)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
@@ -18,12 +18,8 @@ class WordLevel(ArchitectureSettings):
     # On a CPU, a few models share Python's overhead, which is a third of a small model's step.
     stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 3, "cuda": 32}
 
-    frozen_vectors: bool = False
-    word_dropout: Probability = 0.0
-
-    def content(self) -> dict[str, Any]:
-        unused = {name for name in ("frozen_vectors", "word_dropout") if not getattr(self, name)}
-        return self.model_dump(exclude=unused)
+    frozen_vectors: Annotated[bool, SWITCH] = False
+    word_dropout: Annotated[Probability, SWITCH] = 0.0
 
     def weights(self, vector_size: int) -> int:
         """Roughly how many it has, beside the word vectors."""
@@ -91,6 +87,13 @@ class Transformer(WordLevel):
     feed_forward: Size = 256
     dropout: Probability = 0.1
 
+    def check_vectors(self, size: int) -> None:
+        if size % self.heads:
+            raise ValueError(
+                f"te's {self.heads} heads must divide the size of the word vectors, {size}; set its"
+                " `heads`"
+            )
+
     def weights(self, vector_size: int) -> int:
         return self.layers * vector_size * (4 * vector_size + 2 * self.feed_forward)
 
@@ -111,19 +114,16 @@ class Encoder(ArchitectureSettings):
         "max_tokens": 256,
     }
 
-    model: str = Field("google-bert/bert-base-uncased", min_length=1)
-    revision: str | None = None
+    # The model is in the key by its commit or its files, and never by a path.
+    model: Annotated[str, NEVER_KEYED] = Field("google-bert/bert-base-uncased", min_length=1)
+    revision: Annotated[str | None, NEVER_KEYED] = None
     trust_remote_code: bool = False
     # "auto" is the first token if the tokenizer starts with a special one, and else the mean.
     pooling: Literal["auto", "cls", "mean"] = "auto"
     # None keeps the model's own rates.
     dropout: Probability | None = None
     attention_dropout: Probability | None = None
-    activation_checkpointing: bool = False
-
-    def content(self) -> dict[str, Any]:
-        # The model enters the key by its commit or its files, and never by a path.
-        return self.model_dump(exclude={"model", "revision", "activation_checkpointing"})
+    activation_checkpointing: Annotated[bool, NEVER_KEYED] = False
 
 
 ALL: tuple[type[ArchitectureSettings], ...] = (CNN, LSTM, AttentionLSTM, Transformer, Encoder)

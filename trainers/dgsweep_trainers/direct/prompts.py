@@ -3,19 +3,22 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dgsweep_trainers.direct.settings import LLM
 from dgsweep_trainers.examples import Examples, Texts
 from dgsweep_trainers.streams import stream
+
+if TYPE_CHECKING:
+    from dgsweep_trainers.direct.settings import LLM
 
 # Examples are cut shorter than the text, so that several fit beside it.
 _EXAMPLE_SHARE = 4
 
 
 def prompts(
-    method: LLM, labels: Sequence[str], train: Examples, texts: Texts, seed: int
+    method: "LLM", labels: Sequence[str], train: Examples, texts: Texts, seed: int
 ) -> list[str]:
     """`texts` and `train` hold UTF-8 bytes."""
     blocks = [instruction_for(method.instruction, labels)]

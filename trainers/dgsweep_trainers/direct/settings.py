@@ -1,14 +1,25 @@
 """Settings of the methods without gradient steps."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, field_validator
 
-from dgsweep_trainers.settings import MethodSettings, OwnNetwork, Range, Space
+from dgsweep_trainers.direct.prompts import instruction_for, prompt_key, prompts
+from dgsweep_trainers.examples import Examples, Texts
+from dgsweep_trainers.settings import (
+    NEVER_KEYED,
+    KeyedIf,
+    MethodSettings,
+    OwnNetwork,
+    PromptingMethod,
+    Range,
+    Space,
+)
 
 KEY_VARIABLE = "OPENAI_API_KEY"
+_FOR_AN_ENDPOINT = KeyedIf(lambda settings: settings.url)
 
 
 class WholeTexts(OwnNetwork):
@@ -25,7 +36,7 @@ class TfIdf(MethodSettings):
     course = "pooled"
     network = WholeTexts
     takes_steps = False
-    baselines = ()
+    baselines, is_floor = (), True
     search_space: ClassVar[Space] = {"c": Range(0.1, 1000), "ngrams": (1, 2, 3)}
 
     # The inverse of the L2 penalty's weight, as in scikit-learn.
@@ -42,29 +53,25 @@ class Prompted(OwnNetwork):
     train_defaults: ClassVar[Mapping[str, Any]] = {"epochs": 1}
 
 
-class LLM(MethodSettings):
+class LLM(PromptingMethod):
     """Asks a language model: a local one from Hugging Face, or the one behind `url`."""
 
     name = "llm"
     implementation = "dgsweep_trainers.direct.llm:LLM"
     course = "pooled"
     network = Prompted
-    takes_steps = False
-    scores_target_only = True
+    key_variable = KEY_VARIABLE
 
-    model: str = Field("google/flan-t5-base", min_length=1)
-    revision: str | None = None
-    url: str | None = None
+    model: Annotated[str, _FOR_AN_ENDPOINT] = Field("google/flan-t5-base", min_length=1)
     shots: int = Field(0, ge=0, le=200)
     instruction: str = "Classify each text as {labels}. Answer with the class alone."
     max_characters: int = Field(2000, ge=16, le=100_000)
     # None leaves either to the endpoint, as reasoning models need.
-    temperature: float | None = Field(0.0, ge=0)
-    answer_tokens: int | None = Field(32, ge=1)
-    concurrency: int = Field(4, ge=1, le=256)
-    timeout: float = Field(60.0, gt=0)
-    retries: int = Field(6, ge=0, le=100)
-    max_requests: int = Field(50_000, ge=1)
+    temperature: Annotated[float | None, _FOR_AN_ENDPOINT] = Field(0.0, ge=0)
+    answer_tokens: Annotated[int | None, _FOR_AN_ENDPOINT] = Field(32, ge=1)
+    concurrency: Annotated[int, NEVER_KEYED] = Field(4, ge=1, le=256)
+    timeout: Annotated[float, NEVER_KEYED] = Field(60.0, gt=0)
+    retries: Annotated[int, NEVER_KEYED] = Field(6, ge=0, le=100)
 
     @field_validator("url")
     @classmethod
@@ -79,13 +86,18 @@ class LLM(MethodSettings):
     def is_seeded(self) -> bool:
         return self.shots > 0
 
-    def content(self) -> dict[str, Any]:
-        return self.answerer() | self.model_dump(include={"shots", "instruction", "max_characters"})
-
     def answerer(self) -> dict[str, Any]:
-        """What an answer depends on besides its prompt. A local model goes by its files."""
-        remote = {"url", "model", "temperature", "answer_tokens"}
-        return self.model_dump(include=remote) if self.url else {}
+        in_the_prompt = ("shots", "instruction", "max_characters")
+        return {name: value for name, value in self.keyed().items() if name not in in_the_prompt}
+
+    def prompt_keys(
+        self, labels: Sequence[str], train: Examples, texts: Texts, seed: int
+    ) -> set[str]:
+        return set(map(prompt_key, prompts(self, labels, train, texts, seed)))
+
+    def describe_prompt(self, labels: Sequence[str]) -> str:
+        examples = "1 example" if self.shots == 1 else f"{self.shots} examples"
+        return f"with {examples}, told: “{instruction_for(self.instruction, labels)}”"
 
     def check(self) -> None:
         if self.url and "model" not in self.model_fields_set:

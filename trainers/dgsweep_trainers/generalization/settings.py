@@ -15,7 +15,7 @@ class ERM(MethodSettings):
 
     name = "erm"
     implementation = f"{_HERE}.erm:ERM"
-    course = "pooled"
+    course, batches_per_source = "pooled", True
     # No early stopping: several of these methods change their objective part-way through.
     train_defaults: ClassVar[Mapping[str, Any]] = {"monitor": "accuracy", "patience": None}
 
@@ -25,6 +25,7 @@ class Causal(ERM):
 
     name = "causal"
     implementation = f"{_HERE}.causal:Causal"
+    drawn_features: ClassVar[Mapping[str, str]] = {"invariant": "m_inv"}
     min_sources = 2
     search_space: ClassVar[Space] = {"alpha": Range(0.1, 100), "beta": Range(0.1, 100)}
 
@@ -161,6 +162,7 @@ class Fish(ERM):
 
     name = "fish"
     implementation = f"{_HERE}.fish:Fish"
+    weight_copies = 1
     search_space: ClassVar[Space] = {"meta_lr": (0.05, 0.1, 0.5)}
 
     meta_lr: float = Field(0.5, ge=0, le=1)

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from dgsweep_trainers.settings import Course, MethodSettings, Range, Space
+from dgsweep_trainers.settings import MethodSettings, Range, Space
 
 
 class Init(MethodSettings):
@@ -12,7 +12,7 @@ class Init(MethodSettings):
 
     name = "init"
     implementation = "dgsweep_trainers.sequential.pulled:Pulled"
-    course: ClassVar[Course] = "sequential"
+    course = "sequential"
     stackable = True
     baselines: ClassVar[tuple[str, ...]] = ("init", "combined", "erm", "tfidf")
 
@@ -25,7 +25,7 @@ class Single(Init):
     """Trains on one source."""
 
     name = "single"
-    course = "each"
+    course, ranks_sources = "each", True
     baselines = ("combined", "erm", "tfidf")
 
 

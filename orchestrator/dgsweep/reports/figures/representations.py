@@ -57,9 +57,10 @@ def embeddings(report: Report) -> Iterator[Chart]:
     """The causal paper's Figure 5."""
     evidence = report.evidence
     for number, each in enumerate(report.architectures, start=1):
-        plain = evidence.find(each.architecture, "erm") or each.arms[0]
-        causal = evidence.find(each.architecture, "causal", without="nothing")
-        views = [(plain, "features", "h")] + ([(causal, "invariant", "m_inv")] if causal else [])
+        own = next((arm for arm in each.arms if arm.kind.drawn_features), None)
+        plain = (own and evidence.baseline(own)) or each.arms[0]
+        views = [(plain, "features", "h")]
+        views += [(own, *view) for view in own.kind.drawn_features.items()] if own else []
         shown = [
             (f"{target}: {arm.name}, {symbol}", features)
             for target in evidence.targets[-_EMBEDDED_TARGETS:]

@@ -73,8 +73,8 @@ def by_domain(report: Report) -> Iterator[Chart]:
         }
         if len(targets) < 2 or not means:
             continue
-        wanted = [report.evidence.find(each.architecture, name) for name in ("erm", "causal")]
-        ranked = [*filter(None, wanted), *sorted(means, key=means.__getitem__, reverse=True)]
+        best, *others = sorted(means, key=means.__getitem__, reverse=True)
+        ranked = filter(None, (report.evidence.baseline(best), best, *others))
         arms = [arm for arm in dict.fromkeys(ranked) if arm in means][:_METHODS_BY_DOMAIN]
         figure, [axes] = panels(1, height=2.8)
         legend = {}

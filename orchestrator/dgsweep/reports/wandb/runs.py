@@ -1,6 +1,5 @@
 """The runs that stand for a sweep. Nothing here imports wandb."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,6 +13,7 @@ from dgsweep.analysis.table import Table
 from dgsweep.hashing import digest
 from dgsweep.store.manifest import Cell, Trial
 from dgsweep.wording import shown_name
+from dgsweep_trainers.metrics import reported_metrics
 
 if TYPE_CHECKING:
     from dgsweep.reports.figures.chart import Chart
@@ -65,12 +65,12 @@ def planned_runs(
                     continue
         versions.append(version)
         yield Planned(identity, version, partial(_cell, report, cell))
-        for trial in trials if manifest.wandb["runs"] == "trial" else ():
+        for trial in trials if manifest.wandb.runs == "trial" else ():
             if version == finished or study.status(trial) == "done":
                 content = partial(_trial, report, trial)
                 yield Planned(digest(identity, trial), f"done {_RUNS_VERSION}", content)
     if final:
-        version = digest(versions, len(manifest.trials), manifest.select, manifest.wandb["text"])
+        version = digest(versions, len(manifest.trials), manifest.select, manifest.wandb.text)
         yield Planned(digest(sweep), version, partial(_summary, report))
 
 
@@ -80,17 +80,14 @@ def _cell(report: Report, cell: Cell) -> Content:
     # The same rows as in the report, where all the architecture's methods are compared.
     peers = [trials[0] for other, trials in evidence.study.cells.items() if other[:2] == cell[:2]]
     summary: dict[str, Any] = {status: sample.gaps[status] for status in ("failed", "pending")}
-    for metric in ("accuracy", "macro-f1"):
-        entry, name = (
-            Basis(evidence, peers, metric=metric).entry([sample]),
-            metric.replace("-", "_"),
-        )
+    for metric in reported_metrics(report.manifest.metric):
+        entry, name = Basis(evidence, peers, metric=metric).entry([sample]), metric.column
         summary |= {name: entry.mean, f"{name}_sd": entry.spread, "seeds": entry.count}
     runs = sample.each_run()
     if runs:
         summary["source_score"] = fmean(run.source_score for run in runs)
-    config = _config(report, runs[0].trial if runs else first) | {"selection": evidence.rule}
-    if evidence.rule == "oracle":
+    config = _config(report, runs[0].trial if runs else first) | {"selection": evidence.rule.name}
+    if evidence.rule.uses_target_labels:
         config["target_access"] = "oracle"
     return Content(
         name=" ".join(filter(None, cell)), job_type="cell", config=config, summary=summary
@@ -100,6 +97,7 @@ def _cell(report: Report, cell: Cell) -> Content:
 def _trial(report: Report, trial: Trial) -> Content:
     study = report.evidence.study
     row = trial_row(study, trial)
+    scores = (metric.column for metric in reported_metrics(study.manifest.metric))
     history = [
         point | {"stage": stage}
         for stage, key in enumerate(trial.stages, start=1)
@@ -110,7 +108,7 @@ def _trial(report: Report, trial: Trial) -> Content:
         name=" ".join(filter(None, (*trial.cell, f"seed {trial.seed}"))),
         job_type="trial",
         config=_config(report, trial) | {"seed": trial.seed},
-        summary={name: row.get(name) for name in ("accuracy", "macro_f1", "source_accuracy")},
+        summary={name: row.get(name) for name in (*scores, "source_accuracy")},
         history=history,
     )
 
@@ -125,16 +123,14 @@ def _summary(report: Report) -> Content:
         config={"sweep": manifest.name, "data": manifest.data},
         summary={"answer": " ".join([report.answer.headline, *report.answer.details, report.data])},
         tables=report.tables,
-        charts=[
-            chart for chart in charts(report) if manifest.wandb["text"] or not chart.quotes_text
-        ],
+        charts=[chart for chart in charts(report) if manifest.wandb.text or not chart.quotes_text],
     )
 
 
 def _config(report: Report, trial: Trial) -> dict[str, Any]:
     setup = report.manifest.setups[trial.architecture]
     # W&B reads a dot as nesting. The model is in `input`, without the path of any folder.
-    settings = {name.replace(".", "_"): value for name, value in json.loads(trial.settings).items()}
+    settings = {name.replace(".", "_"): value for name, value in trial.settings.values.items()}
     settings.pop("architecture_model", None)
     if isinstance(model := settings.get("model"), str):
         settings["model"] = shown_name(model)
@@ -144,7 +140,7 @@ def _config(report: Report, trial: Trial) -> dict[str, Any]:
         "target": trial.target,
         "ordering": trial.cell.ordering,
         "architecture": trial.architecture,
-        "input": setup["input"],
+        "input": setup.input,
         "method": trial.method,
         "label": trial.label,
         "target_access": trial.access,

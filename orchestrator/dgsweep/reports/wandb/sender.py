@@ -169,7 +169,7 @@ class Sender:
             project=self._to.project,
             sweep=report.manifest.name,
             sweep_id=ledger.id(sweep),
-            metric=report.manifest.metric,
+            metric=report.evidence.study.metric.column,
             figures=[key for key in media if key == "figures/methods"],
             tables=[key for key in tables if key in media],
         )

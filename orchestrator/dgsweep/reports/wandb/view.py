@@ -53,7 +53,7 @@ class View:
         bars = [
             panels.BarPlot(
                 title=f"{self.metric} by {field}",
-                metrics=[self.metric.replace("-", "_")],
+                metrics=[self.metric],
                 groupby=panels.Config(field),
                 groupby_aggfunc="mean",
                 groupby_rangefunc="stddev",

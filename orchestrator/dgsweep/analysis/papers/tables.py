@@ -1,7 +1,6 @@
 """The papers' tables, laid out from their published values with ours beside them."""
 
 import csv
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,12 +11,13 @@ from dgsweep.analysis.basis import Basis, entry_of
 from dgsweep.analysis.evidence import Arm, Evidence, Sample
 from dgsweep.analysis.grid import Row, grid
 from dgsweep.analysis.llm_notes import llm_notes
-from dgsweep.analysis.paper_notes import CAPTIONS, ERRATA, differences
+from dgsweep.analysis.papers.notes import CAPTIONS, ERRATA, differences
 from dgsweep.analysis.scores import WHOLE
 from dgsweep.analysis.table import Entry, Table
 from dgsweep.datasets.splits import Split
 from dgsweep.wording import shown_name
 from dgsweep_trainers.catalog import METHODS
+from dgsweep_trainers.metrics import ACCURACY
 
 _DOMAINS = {"B": "books", "D": "dvd", "E": "electronics", "K": "kitchen"}
 _POLICIES = {
@@ -86,7 +86,7 @@ def paper_tables(evidence: Evidence) -> Iterator[Table]:
             continue
         arms = {number: arm for number in numbers if (arm := _arm(evidence, number))}
         splits = (Split.TEST,) if key[0] == "sda" and has_test_rows else WHOLE
-        basis = Basis(evidence, set(arms.values()), splits, "accuracy")
+        basis = Basis(evidence, set(arms.values()), splits, ACCURACY)
         if table := _table(basis, key, numbers, arms):
             yield table
 
@@ -96,7 +96,7 @@ def _arm(evidence: Evidence, number: Printed) -> Arm | None:
     method = "llm" if method.startswith("chatgpt") else {"comb": "combined"}.get(method, method)
     kind = "encoder" if number.paper == "causal" else number.architecture.lower()
     for label, setup in evidence.manifest.setups.items():
-        if setup["name"] == kind or kind == "own" or method == "llm":
+        if setup.name == kind or kind == "own" or method == "llm":
             settings: dict[str, object] = {"adapt": True} if kind == "own" else {}
             if method == "causal":
                 settings = {"without": ablation or "nothing"}
@@ -116,11 +116,7 @@ def _table(
     access: dict[str, str] = {}
     for number, planned in arms.items():
         policy = _POLICIES.get(number.ordering_or_sources)
-        arm = (
-            under(planned, policy)
-            if policy and basis.evidence.course(planned) != "pooled"
-            else planned
-        )
+        arm = under(planned, policy) if policy and not planned.protocol.is_pooled else planned
         sample = arm and arm.samples.get(number.target)
         if arm and sample and number.ordering:
             sample = basis.evidence.by_ordering(arm, number.target).get(number.ordering)
@@ -138,7 +134,7 @@ def _table(
     used = [
         run.trial for cell in cells.values() for sample in cell or [] for run in sample.each_run()
     ]
-    setups = {trial.architecture: json.loads(trial.settings) for trial in used}
+    setups = {trial.architecture: trial.settings.values for trial in used}
     notes = ["[Brackets]: the published value.", *differences(basis.evidence.manifest, key, setups)]
     notes += _variants(basis.evidence, arms)
     notes += llm_notes(basis.evidence) if key == ("causal", "4") else []
@@ -165,7 +161,7 @@ def _stand_ins(evidence: Evidence, arms: dict[Printed, Arm]) -> dict[str, str]:
     names = {}
     for number, arm in arms.items():
         if arm.method == "llm":
-            model = evidence.manifest.methods[arm.label]["fixed"]["model"] or "a searched model"
+            model = evidence.manifest.methods[arm.label].fixed["model"] or "a searched model"
             names[number.place[0]] = f"{shown_name(model)}, in place of {number.method}"
     return names
 
@@ -176,7 +172,7 @@ def _variants(evidence: Evidence, arms: dict[Printed, Arm]) -> list[str]:
     for number, arm in arms.items():
         usual, fixed = (
             METHODS[arm.method]().model_dump(),
-            evidence.manifest.methods[arm.label]["fixed"],
+            evidence.manifest.methods[arm.label].fixed,
         )
         own = [
             f"{name} {'searched' if value is None else value}"

@@ -58,16 +58,16 @@ def differences(
     paper, found = key[0], ["another random split"]
     if manifest.data == "diverse":
         found = ["another sample of each domain"]
-    if manifest.sweep["split"] != _PAPER_SPLITS[paper]:
-        shares = manifest.sweep["split"]
+    if manifest.sweep.split != _PAPER_SPLITS[paper]:
+        shares = manifest.sweep.split
         found.append(f"{shares['validation']:.0%} validation and {shares['test']:.0%} test rows")
     for label, given in settings.items():
         setup = manifest.setups[label]
-        if setup["name"] == "encoder" and setup["input"] not in _PAPER_ENCODERS:
-            found.append(f"the encoder {setup['input']}, not BERT-base")
-        elif setup["name"] != "encoder" and setup["input"] not in ("glove-840b", ""):
-            found.append(f"word vectors {setup['input']}, not GloVe 840B")
-        if (kind := ARCHITECTURES.get(setup["name"])) is None:
+        if setup.name == "encoder" and setup.input not in _PAPER_ENCODERS:
+            found.append(f"the encoder {setup.input}, not BERT-base")
+        elif setup.name != "encoder" and setup.input not in ("glove-840b", ""):
+            found.append(f"word vectors {setup.input}, not GloVe 840B")
+        if (kind := ARCHITECTURES.get(setup.name)) is None:
             changed = (name for name in given if name.startswith("train."))
             found += [f"{name.removeprefix('train.')} {given[name]}" for name in changed]
             continue

@@ -9,6 +9,7 @@ from dgsweep.analysis import dynamics, policies, statistics
 from dgsweep.analysis.basis import Basis
 from dgsweep.analysis.evidence import Arm, Evidence, Run
 from dgsweep.analysis.grid import interval_text, signed_text
+from dgsweep.analysis.papers.attention import attention_shift
 from dgsweep.analysis.probes import Features, features_of
 from dgsweep.analysis.statistics import Estimate
 from dgsweep.analysis.table import Entry, Table
@@ -57,7 +58,7 @@ class _Tests:
         ewc = self._under(self._ewc, policies.SOURCE_PICKED) or self._ewc
         for method in _ADAPTATION:
             other = self._find(method, adapt=True)
-            if other and self._evidence.course(other) == "each":
+            if other and other.protocol.is_per_source:
                 other = self._under(other, policies.SOURCE_PICKED)
             yield from self._beats(ewc, other)
 
@@ -93,7 +94,7 @@ class _Tests:
     def cnn_is_best_and_fastest(self) -> Contrasts:
         if not self._ewc or self._kind != "cnn":
             return
-        kinds = {setup["name"] for setup in self._evidence.manifest.setups.values()}
+        kinds = {setup.name for setup in self._evidence.manifest.setups.values()}
         yield from [None] * len({"lstm", "alstm", "te"} - kinds)
         for name in self._evidence.architectures:
             if name != self._architecture and (other := self._evidence.find(name, "ewc")):
@@ -104,7 +105,7 @@ class _Tests:
 
     def attention_moves_to_sentiment(self) -> Contrasts:
         if self._ewc and self._kind == "alstm":
-            shift = dynamics.attention_shift(self._evidence, self._ewc)
+            shift = attention_shift(self._evidence, self._ewc)
             name = "% on sentiment words, last − first stage (seeds only)"
             yield from _by_seed(name, shift, dict.fromkeys(shift, 0.0))
 
@@ -145,7 +146,7 @@ class _Tests:
 
     @property
     def _kind(self) -> str:
-        return self._evidence.manifest.setups[self._architecture]["name"]
+        return self._evidence.manifest.setups[self._architecture].name
 
     def _under(self, arm: Arm | None, policy: str) -> Arm | None:
         return arm and policies.under_policy(self._basis, arm, policy)
