@@ -89,6 +89,41 @@ class MacroF1(Metric):
         return float(f1.sum() / np.count_nonzero(mentions))
 
 
+class AUC(Metric):
+    """The area under the ROC curve of each class against the rest, averaged over those that occur.
+
+    A row's influence is that of DeLong et al. (1988). With one class there is nothing to rank, and
+    the score is 50.
+    """
+
+    name, title, min_classes = "auc", "AUC", 2
+
+    def row_values(self, truth: np.ndarray, predictions: Predictions) -> np.ndarray:
+        present, probabilities = np.unique(truth), predictions.probabilities()
+        if len(present) < self.min_classes:
+            return np.full(len(truth), 50.0)
+        total = np.zeros(len(truth))
+        for label in present:
+            scores, own = probabilities[:, label], truth == label
+            # For each row, the share of the other side's rows with which it is in the right order.
+            ordered = np.where(own, _below(scores[~own], scores), 1 - _below(scores[own], scores))
+            area, side = ordered[own].mean(), np.where(own, own.mean(), 1 - own.mean())
+            total += area + (ordered - area) / side
+        return 100 * total / len(present)
+
+    def score(self, truth: np.ndarray, predictions: Predictions, out_of: float = 100) -> float:
+        # Rounded, so that equal areas tie and the earlier epoch or setting wins.
+        return round(super().score(truth, predictions, out_of), 10)
+
+
+def _below(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Returns the share of the values below each limit, where a tie counts half."""
+    ordered = np.sort(values)
+    return (ordered.searchsorted(limits) + ordered.searchsorted(limits, "right")) / (
+        2 * len(values)
+    )
+
+
 def class_f1(
     truth: np.ndarray, predictions: Predictions, out_of: float = 100
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +135,7 @@ def class_f1(
 
 
 ACCURACY = Accuracy()
-METRICS: dict[str, Metric] = {metric.name: metric for metric in (ACCURACY, MacroF1())}
+METRICS: dict[str, Metric] = {metric.name: metric for metric in (ACCURACY, MacroF1(), AUC())}
 
 
 def reported_metrics(*names: str) -> list[Metric]:
