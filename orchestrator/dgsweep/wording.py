@@ -16,7 +16,7 @@ def printable(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def shown_name(name: str) -> str:
@@ -25,7 +25,7 @@ def shown_name(name: str) -> str:
 
 
 def listed(items: Sequence[object], most: int) -> str:
-    return ", ".join(map(str, items[:most])) + ", …" * (len(items) > most)
+    return ", ".join(map(str, items[:most])) + (", …" if len(items) > most else "")
 
 
 def setting_option(key: str, value: str) -> str:

@@ -27,7 +27,7 @@ def answer(evidence: Evidence) -> Answer:
     # Methods are ranked on the same seeds, or an unfinished sweep would rank luck.
     seeds = set.intersection(*map(set, scores.values())) if scores else set()
     gaps = sum(sample.gaps.total() for arm in evidence.arms for sample in arm.samples.values())
-    provisional = [f"Provisional: {counted(gaps, 'trial')} failed or pending."] * bool(gaps)
+    provisional = [f"Provisional: {counted(gaps, 'trial')} failed or pending."] if gaps else []
     if not seeds:
         return Answer("Too few trials have finished to rank the methods.", provisional)
     means = {arm: fmean(by_seed[seed] for seed in seeds) for arm, by_seed in scores.items()}

@@ -69,7 +69,7 @@ class Basis:
 
     def entry(self, samples: Sequence[Sample], bold: bool = False) -> Entry:
         gaps = sum((sample.gaps for sample in samples), Counter[str]())
-        remarks = [gaps_text(gaps)] * bool(gaps)
+        remarks = [gaps_text(gaps)] if gaps else []
         if any(self.predicts_one_class(run) for sample in samples for run in sample.each_run()):
             remarks.append(ONE_CLASS)
         return entry_of(list(self.by_seed(samples).values()), bold, ", ".join(remarks))

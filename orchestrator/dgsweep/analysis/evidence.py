@@ -69,7 +69,7 @@ class Arm:
     def target_access(self) -> str:
         if not self.oracle:
             return _ACCESS[self.access]
-        return "labels (oracle)" + ", unlabelled text" * (self.access == "unlabelled")
+        return "labels (oracle)" + (", unlabelled text" if self.access == "unlabelled" else "")
 
     def each_run(self) -> list[Run]:
         return [run for sample in self.samples.values() for run in sample.each_run()]

@@ -55,7 +55,7 @@ def grid_of_targets(
 ) -> Table:
     """A row for each arm, and a column for each target and for their mean."""
     targets = basis.evidence.targets
-    columns = [[target] for target in targets] + [targets] * (len(targets) > 1)
+    columns = [[target] for target in targets] + ([targets] if len(targets) > 1 else [])
     rows = [
         Row(name, arm.target_access, [[arm.samples[t] for t in column] for column in columns])
         for arm, name in names.items()

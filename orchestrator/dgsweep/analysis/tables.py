@@ -164,7 +164,7 @@ class ArchitectureTables:
             for a, own in options.items()
         ]
         columns, note = ordering_names(self._evidence.manifest.domains, orderings)
-        notes = [note] * bool(note)
+        notes = [note] if note else []
         key = f"orderings-{self._key}-{self._evidence.targets.index(target) + 1}"
         return grid(
             self.basis, key, f"{self.heading}: orderings for {target}", columns, rows, notes
@@ -206,5 +206,6 @@ class ArchitectureTables:
             parts = [
                 f"{each['rows']:,} {kinds[each['split']]} of {each['domain']}" for each in read
             ]
-            notes += [f"{arm.name} read {', '.join(parts)}."] * bool(parts)
+            if parts:
+                notes.append(f"{arm.name} read {', '.join(parts)}.")
         return notes

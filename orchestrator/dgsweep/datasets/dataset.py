@@ -103,7 +103,9 @@ def _check_sizes(corpus: Corpus, split: np.ndarray) -> None:
                 if corpus.group is None
                 else "groups (those that share a text are one)"
             )
-            remedy = f", leave it out with {setting_option('exclude', name)}" * bool(corpus.columns)
+            remedy = (
+                f", leave it out with {setting_option('exclude', name)}" if corpus.columns else ""
+            )
             raise InputError(
                 f"the domain {name!r} has {labelled:,} labelled rows, with too few {kind} to split"
                 f" into training and validation; add rows{remedy} or change `split`"

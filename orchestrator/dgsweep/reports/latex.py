@@ -48,7 +48,7 @@ def latex(report: Outline, charts: Sequence[Chart] = ()) -> str:
             *(_figure(c) for c in charts if c.section == section.key),
         ]
         # LaTeX holds only so many floats at once.
-        blocks += [block + "\n\\clearpage" * (at % 12 == 0) for at, block in enumerate(floats, 1)]
+        blocks += [each if at % 12 else f"{each}\n\\clearpage" for at, each in enumerate(floats, 1)]
         blocks.append(r"\clearpage")
     return "\n\n".join([*blocks, r"\end{document}"]) + "\n"
 
@@ -75,8 +75,8 @@ def _float(table: Table, rows: list[list[Entry | str]], columns: list[int], firs
     sides = "".join(_WRAPPING if length > _LONG_TEXT else "l" for length in longest) + "r" * numbers
     lines = [
         r"\begin{table}[!htbp]",
-        rf"\caption{{{_escaped(table.title)}{' (continued)' * (not first)}}}",
-        *[rf"\label{{tab:{table.key}}}"] * first,
+        rf"\caption{{{_escaped(table.title)}{'' if first else ' (continued)'}}}",
+        *([rf"\label{{tab:{table.key}}}"] if first else []),
         rf"\smallskip\centering\small\setlength{{\tabcolsep}}{{{2 if stacked else 4}pt}}{_FIT}",
         rf"\begin{{tabular}}{{{sides}}}",
         r"\toprule",

@@ -36,7 +36,7 @@ def model_card(
     if target := next((stage.target for stage in last.chain() if stage.target), None):
         facts["Adapted to"] = f"the text of {target}"
     front = ["---", "pipeline_tag: text-classification"]
-    front += ["library_name: transformers"] * is_stock + ["---"]
+    front += ["library_name: transformers", "---"] if is_stock else ["---"]
     use = ["```sh", "dgsweep predict FOLDER texts.csv --to labelled.csv", "```"]
     if is_stock:
         use += ["", "```python", "from transformers import pipeline", ""]

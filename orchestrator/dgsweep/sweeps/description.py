@@ -132,7 +132,7 @@ def _overlap(dataset: Dataset) -> Table:
         [dataset.domains[first], dataset.domains[second], f"{count:,}"]
         for count, first, second in pairs[:_PAIRS_SHOWN]
     ]
-    notes = [f"The {_PAIRS_SHOWN} largest of {len(pairs):,}."] * (len(pairs) > _PAIRS_SHOWN)
+    notes = [f"The {_PAIRS_SHOWN} largest of {len(pairs):,}."] if len(pairs) > _PAIRS_SHOWN else []
     header = ["domain", "and", "texts in both"]
     return Table(
         title="Overlap between domains", header=header, rows=rows, notes=notes, text_columns=2

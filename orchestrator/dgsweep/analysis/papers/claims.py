@@ -259,7 +259,8 @@ def claims_table(evidence: Evidence) -> Table:
         _RULE,
         "S claims are the SDA paper's, and C claims the causal paper's.",
     ]
-    notes += [f"This sweep cannot test {', '.join(untested)}."] * bool(untested)
+    if untested:
+        notes.append(f"This sweep cannot test {', '.join(untested)}.")
     header = ["claim", "architecture", "verdict", "contrast", "effect", "95% interval"]
     return Table(
         key="claims",

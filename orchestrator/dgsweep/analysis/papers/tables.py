@@ -79,10 +79,11 @@ def published() -> dict[tuple[str, str], list[Printed]]:
 def paper_tables(evidence: Evidence) -> Iterator[Table]:
     """Those for which the sweep has the paper's data and at least one of the cells."""
     has_test_rows = (evidence.study.scorer.splits == Split.TEST).any()
+    has_llm = any(arm.method == "llm" for arm in evidence.arms)
     for key, numbers in published().items():
         # Without the full suite, Table 4 still has its column for books.
-        has_books = key == ("causal", "4") and any(arm.method == "llm" for arm in evidence.arms)
-        if evidence.manifest.data not in (_SUITES.get(key, "amazon"), "amazon" * has_books):
+        has_books = key == ("causal", "4") and has_llm and evidence.manifest.data == "amazon"
+        if evidence.manifest.data != _SUITES.get(key, "amazon") and not has_books:
             continue
         arms = {number: arm for number in numbers if (arm := _arm(evidence, number))}
         splits = (Split.TEST,) if key[0] == "sda" and has_test_rows else WHOLE

@@ -121,7 +121,8 @@ def only_candidate(role: str, found: Sequence[str], shown: Mapping[str, str]) ->
             f"no column looks like the {role}. The columns are {_listed(list(shown.values()))}"
         )
     example = shown[found[0]] if found else "COLUMN"
-    advice = ", or give a folder with a file for each domain" * (role == "domain" and not found)
+    lacks_domain = role == "domain" and not found
+    advice = ", or give a folder with a file for each domain" if lacks_domain else ""
     raise SettingError(
         ("data",), f"{problem}; name it, as in {setting_option(role, example)}{advice}"
     )

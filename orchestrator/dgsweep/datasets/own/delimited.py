@@ -81,7 +81,8 @@ class _Parser:
                 if cells is None:
                     return
                 is_stray = self._are_rows(taken, cells) if len(taken) > 1 else False
-                doubts += [number] * (is_stray is None)
+                if is_stray is None:
+                    doubts.append(number)
             except csv.Error:
                 is_stray = True
             if is_stray or (self._width == 1 == len(taken) and len(cells or ()) > 1):

@@ -26,7 +26,7 @@ _FEW_CLASSES, _LARGE_CLASS = 10, 20
 
 def read_corpus(source: Source, files: list[Path], passed_over: list[Path]) -> Corpus:
     names = listed([path.name for path in passed_over], 10)
-    return _Reader(source, Cells(source, files), [f"Not read: {names}."] * bool(names)).corpus()
+    return _Reader(source, Cells(source, files), [f"Not read: {names}."] if names else []).corpus()
 
 
 class _Reader:
@@ -110,7 +110,7 @@ class _Reader:
     def _labels(self) -> Names:
         source, labels = self._source, Names.of(self._cells.unmerged(self._roles.label))
         missing = set(map(key_of, as_tuple(source.unlabelled)))
-        labels = labels.renamed([name * (name.lower() not in missing) for name in labels.spellings])
+        labels = labels.renamed(["" if n.lower() in missing else n for n in labels.spellings])
         if source.labels is not None:
             return self._mapped(labels, source.labels)
         self._check_names("label", self._roles.label, labels, MAX_CLASSES)
@@ -187,7 +187,7 @@ class _Reader:
     def _check_names(self, role: str, key: str, names: Names, limit: int) -> None:
         count, rows = len(names.spellings), int((names.numbers != NONE).sum())
         if count > limit or (count > 10 and count * _ROWS_PER_NAME > rows):
-            remedy = ", or group its values with `labels`" * (role == "label")
+            remedy = ", or group its values with `labels`" if role == "label" else ""
             raise SettingError(
                 ("data", role),
                 f"the column {self._cells.shown[key]!r} has {count:,} different values in {rows:,}"

@@ -150,7 +150,7 @@ def _seekable(path: Path) -> IO[bytes]:
 def _grid(origin: str, rows: Iterator[Row], form: Form, expected: Collection[str]) -> Sheet:
     skipped: dict[str, list[int]] = {}
     columns, has_header, body = split_header(origin, rows, form.header, expected, skipped)
-    remarks = ["no header"] * (form.header is None and not has_header)
+    remarks = ["no header"] if form.header is None and not has_header else []
     return Sheet(origin, columns, body, remarks, has_header=has_header, skipped=skipped)
 
 

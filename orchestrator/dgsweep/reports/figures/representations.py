@@ -35,7 +35,9 @@ def attention(report: Report) -> Iterator[Chart]:
         for pick in picks:
             for domain, texts in zip(trial.ordering, by_stage, strict=True):
                 wrapped = _wrapped(texts[pick])
-                lines += [(f"after {domain}" * (at == 0), line) for at, line in enumerate(wrapped)]
+                lines += [
+                    ("" if at else f"after {domain}", line) for at, line in enumerate(wrapped)
+                ]
             lines.append(("", []))
         figure, [axes] = panels(1, height=0.2 * len(lines) + 0.1)
         figure.set_figwidth(WIDTH)

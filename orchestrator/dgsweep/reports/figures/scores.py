@@ -16,7 +16,6 @@ from dgsweep.analysis.grid import clipped
 from dgsweep.analysis.report import Report
 from dgsweep.analysis.statistics import Estimate
 from dgsweep.reports.figures.chart import COLOURS, MARKERS, Chart, add_legend, look_of, panels
-from dgsweep_trainers.settings import OWN
 
 _METHODS_BY_DOMAIN = 4
 _MAX_DOMAINS = 30
@@ -48,8 +47,7 @@ def method_comparison(report: Report) -> Iterator[Chart]:
                 "va": "center",
             }
             right.annotate(f"vs {gap.other.name}", color="#566170", fontsize=8, **spot)
-    several = len(evidence.architectures) > 1
-    names = [f"{a.architecture}: " * (several and a.architecture != OWN) + a.name for a in arms]
+    names = [evidence.full_name(arm) for arm in arms]
     left.set_yticks(range(len(arms)), names)
     left.set(xlabel=f"mean {basis.metric} on unseen targets (%)", ylim=(-0.7, len(arms) - 0.3))
     for axes in grid:
