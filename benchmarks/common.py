@@ -10,9 +10,9 @@ from multiprocessing import get_context
 import torch
 
 from dgsweep.execution.jobs import job_of
+from dgsweep.planning.plan import make_plan
+from dgsweep.planning.stage_data import Shared, StageData
 from dgsweep.store.store import Store
-from dgsweep.sweeps.plan import make_plan
-from dgsweep.sweeps.stage_data import Shared, StageData
 from dgsweep.sweeps.sweep import load_sweep
 from dgsweep_trainers.loop import Loop
 from dgsweep_trainers.runtime import Runtime

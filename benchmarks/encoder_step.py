@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from benchmarks.common import Stopwatch, alternate, first_jobs, seconds_per_step
-from dgsweep_trainers.architectures.pretrained import load_model
+from dgsweep_trainers.architectures.encoder.pretrained import load_model
 from dgsweep_trainers.generalization.erm import ERM
 from dgsweep_trainers.runtime import default_device, tune_process
 

@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.common import Stopwatch, alternate, first_jobs, seconds_per_step
 from benchmarks.sweep.grid import Grid
-from dgsweep.sweeps.stacks import form_stacks
+from dgsweep.planning.stacks import form_stacks
 from dgsweep_trainers.job import Inheritance, Member
 from dgsweep_trainers.runtime import tune_process
 from tests.reference import sequential as plain

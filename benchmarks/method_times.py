@@ -5,11 +5,11 @@ from collections import defaultdict
 from statistics import mean
 
 from benchmarks.common import markdown_table
-from dgsweep.analysis.collection import Contents
 from dgsweep.analysis.results import trial_row
+from dgsweep.analysis.stored_sweep import StoredSweep
 from dgsweep.analysis.study import Study
+from dgsweep.planning.plan import make_plan
 from dgsweep.store.store import Store
-from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.sweep import load_sweep
 
 COLUMNS = ("Method", "Trials", "Seconds per trial", "Epochs (best)", "Sources", "Target")
@@ -18,7 +18,7 @@ COLUMNS = ("Method", "Trials", "Seconds per trial", "Epochs (best)", "Sources", 
 def open_study(out, sweep_name, overrides):
     """A store keeps only its last plan, so a sweep that was run in parts is planned again."""
     if sweep_name is None:
-        return Contents.open(out).part(None)
+        return StoredSweep.open(out).part(None)
     sweep, store = load_sweep(sweep_name, overrides), Store(out)
     inputs = sweep.inputs()
     return Study(store, make_plan(sweep, inputs, store).manifest, inputs.dataset.rows)
@@ -32,7 +32,7 @@ def row_name(trial, by_pair):
 
 def summary(study, trials):
     """A trial is charged for its whole chain, even for stages that it shares with others."""
-    chains = [[study.record(key).about for key in trial.stages] for trial in trials]
+    chains = [[study.record(key).metadata for key in trial.stages] for trial in trials]
     scores = [trial_row(study, trial) for trial in trials]
     epochs = [
         f"{mean(len(s['curve']) for s in stages):.0f} ({mean(s['best_epoch'] for s in stages):.0f})"

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from dgsweep.datasets.splits import Split
+from dgsweep.planning.plan import make_plan
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
-from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.sweep import load_sweep
 
 
@@ -45,14 +45,14 @@ def fill_store(folder, seeds):
             }
             for row in (samples if stage.recipe.architecture.name == "alstm" else [])
         ]
-        about = {
+        metadata = {
             "stack": [key],
             "seconds": 9 + rng.random(),
             "curve": curve,
             "attention": attention,
         }
         store.write_record(
-            key, Record(about, rows, {"final": np.stack([1 - positive, positive], 1)})
+            key, Record(metadata, rows, {"final": np.stack([1 - positive, positive], 1)})
         )
     return len(plan.manifest.trials)
 

@@ -51,12 +51,12 @@ def busy_shares(records, slots):
 
     Work is short when fewer stacks than slots are running or have all their parents done.
     """
-    stacks = {tuple(about["stack"]): about for about in records.values()}.values()
-    start, end = np.array([about["busy"] for about in stacks]).T
+    stacks = {tuple(metadata["stack"]): metadata for metadata in records.values()}.values()
+    start, end = np.array([metadata["busy"] for metadata in stacks]).T
     ready = np.array(
         [max((records[k]["busy"][1] for k in s["parents"]), default=0) for s in stacks]
     )
-    workers = np.array([about["worker"] for about in stacks])
+    workers = np.array([metadata["worker"] for metadata in stacks])
     since = sorted(start[workers == worker].min() for worker in set(workers))[slots - 1]
     short = min(at for at in end if at > since and ((ready <= at) & (at < end)).sum() < slots)
     return [
@@ -83,7 +83,7 @@ def main():
         store = Store(folder)
         trials = store.read_manifest()[0].trials
         records = store.finished({key for trial in trials for key in trial.stages})
-    stacks = len({tuple(about["stack"]) for about in records.values()})
+    stacks = len({tuple(metadata["stack"]) for metadata in records.values()})
     print(f"{len(trials):,} trials, {len(records):,} stages, {stacks:,} stacks in {seconds:.0f} s")
     print(f"driver's peak memory: {peak:.0f} MB")
     if case != "memory":
@@ -92,7 +92,7 @@ def main():
             ("work runs short", "the last start"), shares, strict=True
         ):
             print(f"slots busy until {until}: {share:.1%} of {window:.0f} s")
-        print("CUDA_VISIBLE_DEVICES:", sorted({about["gpus"] for about in records.values()}))
+        print("CUDA_VISIBLE_DEVICES:", sorted({metadata["gpus"] for metadata in records.values()}))
 
 
 if __name__ == "__main__":

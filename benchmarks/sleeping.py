@@ -13,7 +13,7 @@ def install():
     worker._train = _sleep
 
 
-def _sleep(order, shared, store, team, slot):
+def _sleep(order, shared, store, process_group, slot):
     from dgsweep.execution.messages import StackReport
     from dgsweep.store.record import Record
 
@@ -21,11 +21,11 @@ def _sleep(order, shared, store, team, slot):
     # As in `sda`: a Transformer's stage takes three times a CNN's, and early stopping varies it.
     luck = 0.7 + 0.6 * int(stack.keys[0][:4], 16) / 2**16
     time.sleep(float(os.environ["SLEEP_SECONDS"]) * luck * stack.stages[0].cost / 4.8e8)
-    about = {"stack": stack.keys, "busy": [started, time.time()], "worker": os.getpid()}
-    about["parents"] = [stage.parent.key for stage in stack.stages if stage.parent]
-    about["gpus"] = os.environ["CUDA_VISIBLE_DEVICES"]
+    metadata = {"stack": stack.keys, "busy": [started, time.time()], "worker": os.getpid()}
+    metadata["parents"] = [stage.parent.key for stage in stack.stages if stage.parent]
+    metadata["gpus"] = os.environ["CUDA_VISIBLE_DEVICES"]
     for key in stack.keys:
         if key in stack.keep_weights:
             store.weights.write(key, b"none")
-        store.write_record(key, Record(about, np.zeros(1), {}))
+        store.write_record(key, Record(metadata, np.zeros(1), {}))
     return StackReport(tuple(stack.keys), seconds=time.time() - started)

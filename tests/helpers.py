@@ -10,13 +10,13 @@ import yaml
 from click.testing import CliRunner
 from hypothesis import strategies as st
 
-from dgsweep.analysis.collection import Contents
+from dgsweep.analysis.stored_sweep import StoredSweep
 from dgsweep.cli import main
 from dgsweep.datasets import dataset
 from dgsweep.datasets.corpus import Corpus
+from dgsweep.planning.plan import make_plan
 from dgsweep.store.record import Record
 from dgsweep.store.store import Store
-from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.sweep import load_sweep
 
 # The title of a Tune actor's process, which Tune's wrapper class gives it between calls.
@@ -92,7 +92,7 @@ def results(out):
 
 
 def study_of(out):
-    return Contents.open(out).part(None)
+    return StoredSweep.open(out).part(None)
 
 
 def start(*arguments, **options):

@@ -10,7 +10,7 @@ import pytest
 from benchmarks.results.page import page as results_page
 from benchmarks.results.runs import RUNS
 from dgsweep.sweeps import own_defaults
-from dgsweep.sweeps.limits import pairings
+from dgsweep.sweeps.pairings import pairings
 from dgsweep.sweeps.sweep import load_sweep
 from dgsweep_trainers.catalog import ARCHITECTURES, METHODS
 from dgsweep_trainers.settings import TrainSettings

@@ -75,7 +75,7 @@ def test_auc_drives_selection_tables_statistics_and_wandb(tmp_path):
     )
     pairs = list(zip(trials[0:6:2], trials[1:6:2], strict=True))
     for trial in trials[:6]:
-        curve = study.record(trial.stages[-1]).about["curve"]
+        curve = study.record(trial.stages[-1]).metadata["curve"]
         assert on_sources(trial) == pytest.approx(max(point["validation_auc"] for point in curve))
     best = max(pairs, key=lambda pair: sum(map(on_sources, pair)))
     expected, report = np.mean([area(trial, domain == 3) for trial in best]), Report(study)

@@ -49,7 +49,7 @@ def test_a_run_that_is_interrupted_in_every_stage_ends_with_the_same_predictions
     run(folder, "cut", **sweep)
     assert predictions(folder / "cut") == expected
     records = map(Store(folder / "cut").read_record, expected)
-    assert all(record.about["diagnostics"]["resumed_at_step"] for record in records)
+    assert all(record.metadata["diagnostics"]["resumed_at_step"] for record in records)
 
 
 @pytest.mark.parametrize("method", METHODS)

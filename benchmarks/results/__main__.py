@@ -8,7 +8,7 @@ from pathlib import Path
 import dgsweep
 from benchmarks.results.page import page, recorded
 from benchmarks.results.runs import RUNS, VECTORS
-from dgsweep.analysis.collection import Contents
+from dgsweep.analysis.stored_sweep import StoredSweep
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -30,7 +30,7 @@ def main():
         )
         if set(trials["status"].to_pylist()) != {"done"}:
             sys.exit(f"{name} has failed trials; `dgsweep status {options.out}` says why")
-        publish({name: recorded(Contents.open(options.out).report(), run)})
+        publish({name: recorded(StoredSweep.open(options.out).report(), run)})
     publish({})
 
 

@@ -6,7 +6,7 @@ from dataclasses import astuple
 
 from benchmarks.results.runs import RUNS
 from dgsweep.analysis.papers.claims import CLAIMS
-from dgsweep.analysis.table import Entry, Table
+from dgsweep.analysis.table import ScoreCell, Table
 from dgsweep.reports.markdown import escaped, markdown_table
 
 _SECTIONS = ("scores", "gaps", "search", "ensembles", "sources")
@@ -37,10 +37,10 @@ _WHY_UNTESTED = {
 
 
 def recorded(report, run):
-    study = report.evidence.study
+    study = report.selected.study
     keys = {key for t in study.manifest.trials for key in (*t.stages, *t.left_out_stages)}
     records = list(map(study.record, keys))
-    machines = {"{device}, {precision}".format(**record.about["runtime"]) for record in records}
+    machines = {"{device}, {precision}".format(**record.metadata["runtime"]) for record in records}
     shown = _SECTIONS + run.of_the_papers
     tables = [t for section in report.sections if section.key in shown for t in section.tables]
     tables += [t for t in report.tables if t.key.startswith(("policies-", "settings-"))]
@@ -108,5 +108,5 @@ def _plain(cell):
 
 
 def _table(values):
-    rows = [[c if isinstance(c, str) else Entry(*c) for c in row] for row in values["rows"]]
+    rows = [[c if isinstance(c, str) else ScoreCell(*c) for c in row] for row in values["rows"]]
     return Table(**values | {"rows": rows, "notes": list(values["notes"])})

@@ -95,12 +95,12 @@ def dgsweep_side(folder, grid, sample, slots):
     if len(abouts) < len(grid.plan.stages):
         raise SystemExit(f"{store.location} is from other code; delete {folder / 'dgsweep.json'}")
     work = defaultdict(Work)
-    for about in abouts.values():
-        spent = about["phases"] | {"seconds": about["seconds"]}
-        work[about["architecture"]["name"]] += Work.of(1, spent)
+    for metadata in abouts.values():
+        spent = metadata["phases"] | {"seconds": metadata["seconds"]}
+        work[metadata["architecture"]["name"]] += Work.of(1, spent)
     first = min(
-        written[key] - sum(abouts[mate]["seconds"] for mate in about["stack"])
-        for key, about in abouts.items()
+        written[key] - sum(abouts[mate]["seconds"] for mate in metadata["stack"])
+        for key, metadata in abouts.items()
     )
     last, accuracy = max(written.values()), {}
     for case in grid.sample(sample):
@@ -112,7 +112,7 @@ def dgsweep_side(folder, grid, sample, slots):
         slots,
         start_up=first - timing["started"],
         wind_down=timing["ended"] - last,
-        lost=slots * (last - first) - sum(about["seconds"] for about in abouts.values()),
+        lost=slots * (last - first) - sum(metadata["seconds"] for metadata in abouts.values()),
         memory=timing["memory"],
         accuracy=accuracy,
     )
@@ -121,4 +121,4 @@ def dgsweep_side(folder, grid, sample, slots):
 def dgsweep_trial_seconds(folder, cases):
     """The mean cost of these trials, which share stages only among themselves."""
     abouts = Store(folder / "store").finished({key for case in cases for key in case.stages})
-    return sum(about["seconds"] for about in abouts.values()) / len(cases)
+    return sum(metadata["seconds"] for metadata in abouts.values()) / len(cases)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import pyarrow
     from rich.console import Console
 
-    from dgsweep.analysis.collection import Contents
+    from dgsweep.analysis.stored_sweep import StoredSweep
     from dgsweep.serving.classifier import Classifier
 
 Location = str | PathLike[str]
@@ -84,11 +84,11 @@ def _as_a_guest(computes: bool = True) -> Iterator[None]:
         yield
 
 
-def _contents(out: Location, sweep: str | None) -> "Contents":
+def _contents(out: Location, sweep: str | None) -> "StoredSweep":
     """Of the store's latest sweep, or of an earlier one that is named."""
-    from dgsweep.analysis.collection import Contents
+    from dgsweep.analysis.stored_sweep import StoredSweep
 
-    return Contents.open(out, [sweep] if sweep else [])
+    return StoredSweep.open(out, [sweep] if sweep else [])
 
 
 def _console() -> "Console":

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dgsweep.store.store import Store
-from dgsweep.sweeps.document import Source
+from dgsweep.sweeps.document import SweepSpec
 from dgsweep.sweeps.parts import Programme, load_programme
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from dgsweep.analysis.collection import Contents
+    from dgsweep.analysis.stored_sweep import StoredSweep
 
 
 def open_sweep(
-    source: Source, overrides: Sequence[str], out: str | PathLike[str] | None
+    source: SweepSpec, overrides: Sequence[str], out: str | PathLike[str] | None
 ) -> tuple[Programme, Store]:
     programme = load_programme(source, overrides)
     return programme, Store(str(out or Path("runs", programme.name)))
@@ -25,7 +25,7 @@ def open_sweep(
 
 def run_and_publish(
     programme: Programme, store: Store, console: "Console", address: str | None, in_process: bool
-) -> "Contents":
+) -> "StoredSweep":
     from dgsweep.execution.run import run_programme
     from dgsweep.reports.wandb.destination import Destination
     from dgsweep.reports.wandb.publisher import Publisher, PublishError

@@ -61,14 +61,14 @@ class MadeUp:
         correct[:, self._rows :] = np.arange(10) < 10 * sources_right
         correct[self.domains.index(target)] = np.append(right, np.ones(10))
         predicted = np.where(correct.ravel(), self.labels, 1 - self.labels)
-        about = {
+        metadata = {
             "stack": [key],
             "seconds": 1.0,
             "curve": [{"validation_accuracy": 80.0}],
             "attention": [],
         }
         self.store.write_record(
-            key, Record(about, np.arange(len(predicted)), {"final": np.eye(2)[predicted]})
+            key, Record(metadata, np.arange(len(predicted)), {"final": np.eye(2)[predicted]})
         )
         return key
 

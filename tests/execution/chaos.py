@@ -144,7 +144,7 @@ class Chaos:
             self.fill_disks(seconds=3)
         else:
             key = self._draws.choice(sorted(+self._s3.writes))
-            files, path = Store(OUT).patient().files, f"records/{key}.parquet"
+            files, path = Store(OUT).retrying().files, f"records/{key}.parquet"
             files.write(path, files.read(path)[:200])
             self.truncated[key] += 1
 

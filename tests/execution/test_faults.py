@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dgsweep.store import patience
+from dgsweep.store import retries
 from dgsweep.store.local import LocalFiles
 from dgsweep.store.store import Store
 from tests.execution.chaos import FAULTS, filled
@@ -44,7 +44,7 @@ def test_a_full_disk_is_waited_out_or_stops_the_run_without_failing_a_trial(
         write(self, path, data)
 
     with monkeypatch.context() as patch:
-        patch.setattr(patience, "PAUSES", (0, 0, 0))
+        patch.setattr(retries, "PAUSES", (0, 0, 0))
         patch.setattr(LocalFiles, "write", write_unless_full)
         arguments = ("run", sweep_file(tmp_path), "--out", tmp_path / "out", "--in-process")
         result = dgsweep(*arguments, status=int(refusals > 3))
@@ -63,7 +63,7 @@ def run_on_a_disk_that_fills(folder):
             if path.startswith("records/") and not (disk / "ballast").exists():
                 ballast.enter_context(filled(disk))
 
-        patch.setattr(patience, "PAUSES", (0,))
+        patch.setattr(retries, "PAUSES", (0,))
         patch.setattr(LocalFiles, "write", write_and_fill)
         said = dgsweep("run", folder / "sweep.yaml", "--out", disk, "--in-process", status=1).stderr
     assert "No space left on device" in said and str(disk) in said

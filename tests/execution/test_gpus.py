@@ -9,13 +9,13 @@ import torch
 from dgsweep.execution import gpus, slot, train, worker
 from dgsweep.execution.demand import Demand, Machine
 from dgsweep.execution.messages import Order, StackReport
+from dgsweep.planning.plan import make_plan
+from dgsweep.planning.stacks import form_stacks
+from dgsweep.planning.stage_data import Shared
 from dgsweep.store.store import Store
-from dgsweep.sweeps.plan import make_plan
-from dgsweep.sweeps.stacks import form_stacks
-from dgsweep.sweeps.stage_data import Shared
 from dgsweep.sweeps.sweep import load_sweep
-from dgsweep_trainers.architectures import recurrence
-from dgsweep_trainers.architectures.graphs import Replayed
+from dgsweep_trainers.architectures.word_level import recurrence
+from dgsweep_trainers.architectures.word_level.graphs import Replayed
 from dgsweep_trainers.runtime import Runtime
 from tests.execution.test_schedule import Simulation
 from tests.helpers import dgsweep, sweep_file
@@ -141,7 +141,7 @@ def test_a_team_talks_through_what_it_trains_on(tmp_path, card, monkeypatch, on_
         torch.distributed, "init_process_group", lambda b, *_, **__: chosen.append(b)
     )
     monkeypatch.setattr(torch.distributed, "destroy_process_group", list)
-    with worker._joined_team(str(tmp_path), on_gpu):
+    with worker._joined_process_group(str(tmp_path), on_gpu):
         assert chosen == ([1, backend] if on_gpu else [backend])
 
 

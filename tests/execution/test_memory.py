@@ -11,8 +11,8 @@ from dgsweep.datasets.models import ModelFacts
 from dgsweep.errors import SettingError
 from dgsweep.execution import driver, machines
 from dgsweep.execution.demand import Capacity, Machine
+from dgsweep.planning.stacks import Stack
 from dgsweep.store.store import Store
-from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.sweep import Resources
 from tests.execution.test_schedule import Simulation
 from tests.helpers import dgsweep, planned, sweep_file

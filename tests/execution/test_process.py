@@ -18,8 +18,8 @@ import dgsweep as api
 from dgsweep.execution import cluster, in_process, train
 from dgsweep.execution.demand import Capacity, Machine
 from dgsweep.execution.descendants import is_alive
+from dgsweep.planning.stacks import Stack
 from dgsweep.store.store import Store
-from dgsweep.sweeps.stacks import Stack
 from dgsweep.sweeps.sweep import Resources
 from dgsweep_trainers import process
 from tests.helpers import TINY, dgsweep, planned, run, study_of, sweep_file
@@ -37,7 +37,7 @@ def test_omp_num_threads_limits_a_run_and_the_tokenizers(tmp_path, encoder, monk
     monkeypatch.delenv("RAYON_NUM_THREADS", raising=False)
     run(tmp_path, **encoder)
     study = study_of(tmp_path / "out")
-    assert study.record(study.manifest.trials[0].stages[0]).about["runtime"]["threads"] == "1"
+    assert study.record(study.manifest.trials[0].stages[0]).metadata["runtime"]["threads"] == "1"
     assert os.environ["RAYON_NUM_THREADS"] == "1"
 
 

@@ -6,7 +6,7 @@ import pytest
 from rich.console import Console
 
 from dgsweep.execution.progress import Progress
-from dgsweep.sweeps.stacks import Stack
+from dgsweep.planning.stacks import Stack
 from tests.helpers import planned
 
 

@@ -220,8 +220,8 @@ def test_two_workers_match_one_beside_small_stacks_and_resume_mid_stage(tmp_path
         running.named("ray::RayTrainWorker")[-1].kill()
         running.finish()
     together = Store(running.out)
-    assert together.read_record(long_stage).about["runtime"]["workers"] == "2"
-    assert together.read_record(long_stage).about["diagnostics"]["resumed_at_step"] > 0
+    assert together.read_record(long_stage).metadata["runtime"]["workers"] == "2"
+    assert together.read_record(long_stage).metadata["diagnostics"]["resumed_at_step"] > 0
     assert not together.checkpoints.present()
     for key in predictions(tmp_path / "one"):
         found, expected = (

@@ -9,11 +9,11 @@ from dgsweep.datasets.corpus import Review
 from dgsweep.datasets.splits import Split
 from dgsweep.datasets.suites import Demo
 from dgsweep.execution import train
-from dgsweep.store.patience import StorageError
+from dgsweep.planning import stage_data
+from dgsweep.store.retries import StorageError
 from dgsweep.store.store import Store
-from dgsweep.sweeps import stage_data
 from dgsweep_trainers.catalog import METHODS
-from dgsweep_trainers.sequential import pulled
+from dgsweep_trainers.sequential import quadratic
 from tests.helpers import dgsweep, plan, predictions, results, run, study_of, sweep_file
 
 LSTM = [{"name": "lstm", "hidden": 4}]
@@ -40,8 +40,12 @@ def test_extending_trains_only_what_is_new_and_ancestors_without_weights(tmp_pat
     run(tmp_path, methods=["init"], seeds=2)
     assert trained == [("init", "books"), ("init", "dvd"), ("init", "electronics")]
     trained.clear()
-    outlook = plan(tmp_path)
-    assert (outlook["stages"], outlook["stages_done"], outlook["stages_to_train"]) == (5, 3, 3)
+    summarise = plan(tmp_path)
+    assert (summarise["stages"], summarise["stages_done"], summarise["stages_to_train"]) == (
+        5,
+        3,
+        3,
+    )
     assert run(tmp_path) == run(tmp_path, out="afresh")
     assert trained[:3] == [("init", "books"), ("ewc", "dvd"), ("ewc", "electronics")]
 
@@ -67,7 +71,7 @@ def test_stopping_between_any_two_records_changes_nothing(tmp_path, monkeypatch,
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-900] + bytes(900)])
 def test_damaged_weights_are_trained_again(tmp_path, monkeypatch, damage):
     expected = run(tmp_path, out="calm")
-    original, harms = train.seal, iter([damage])
+    original, harms = train.to_checked_bytes, iter([damage])
     monkeypatch.setattr(train, "seal", lambda weights: next(harms, bytes)(original(weights)))
     assert run(tmp_path) == expected
     assert predictions(tmp_path / "out") == predictions(tmp_path / "calm")
@@ -93,7 +97,7 @@ def test_an_exception_fails_one_member_of_a_stack_and_is_retried_next_time(tmp_p
 
     monkeypatch.setenv("HF_TOKEN", "hf_secret\r")
     with monkeypatch.context() as patch:
-        patch.setattr("dgsweep_trainers.sequential.pulled.fisher_information", broken)
+        patch.setattr("dgsweep_trainers.sequential.quadratic.fisher_information", broken)
         rows = run(tmp_path, status=1, architectures=LSTM)
     assert [row["error"] for row in rows] == [None, "RuntimeError: no Fisher for ***"]
     assert [row["status"] for row in run(tmp_path, architectures=LSTM)] == ["done", "done"]
@@ -129,13 +133,13 @@ def test_a_store_that_fails_under_half_a_stack_stops_the_run(tmp_path, monkeypat
 
 
 def test_siblings_share_their_parents_fisher(tmp_path, monkeypatch):
-    measured, original = [], pulled.fisher_information
+    measured, original = [], quadratic.fisher_information
 
     def counting(*arguments):
         measured.append(arguments)
         return original(*arguments)
 
-    monkeypatch.setattr(pulled, "fisher_information", counting)
+    monkeypatch.setattr(quadratic, "fisher_information", counting)
     run(tmp_path, methods=["ewc"], orderings="all")
     # Three first stages with two children each, and six second stages with one.
     assert len(measured) == 3 + 6
@@ -261,7 +265,7 @@ def test_no_pooled_method_sees_the_target_and_moe_a_sees_only_its_text(tmp_path,
 
 def test_running_out_of_memory_says_what_to_lower(tmp_path, tiny_model, monkeypatch):
     monkeypatch.setattr(
-        "dgsweep_trainers.architectures.packed._linear", lambda *_: torch.empty(2**60)
+        "dgsweep_trainers.architectures.encoder.packed._linear", lambda *_: torch.empty(2**60)
     )
     architectures = [{"name": "encoder", "model": tiny_model()}]
     [row] = run(
@@ -285,7 +289,7 @@ def test_a_stack_that_lacks_one_parent_waits_until_it_can_train_whole(tmp_path, 
     run(tmp_path, **options)
     calm, troubled = (Store(tmp_path / name) for name in ("calm", "out"))
     keys = predictions(tmp_path / "calm").keys()
-    stacks = [{key: s.read_record(key).about["stack"] for key in keys} for s in (calm, troubled)]
+    stacks = [{key: s.read_record(key).metadata["stack"] for key in keys} for s in (calm, troubled)]
     assert stacks[0] == stacks[1]
     assert predictions(tmp_path / "out") == predictions(tmp_path / "calm")
 

@@ -31,7 +31,7 @@ class Simulation:
         self.store.finished = lambda keys: {
             key: self.records[key] for key in keys if key in self.records
         }
-        self.store.patient = lambda: self.store
+        self.store.retrying = lambda: self.store
         self.progress = progress = Progress(Console(file=io.StringIO()))
         self.schedule = Schedule(lambda _: self.plan, self.store, self.capacity.device, progress)
 

@@ -8,7 +8,7 @@ import yaml
 from rich.console import Console
 
 from dgsweep.execution.run import run_programme
-from dgsweep.launch.messages import Job
+from dgsweep.launch.messages import ClusterJob
 from dgsweep.launch.ray_job import Machines
 from dgsweep.launch.templates import cluster_templates
 from dgsweep.store.store import Store
@@ -28,7 +28,7 @@ def cluster_file(template, edit=lambda config: None):
 
 
 def a_job(seconds=60, keep=False):
-    return Job(
+    return ClusterJob(
         cluster="test",
         sweep="sweep.yaml",
         store="store",

@@ -20,9 +20,9 @@ from dgsweep.cli import main
 from dgsweep.errors import InputError
 from dgsweep.launch.aws.account import Account
 from dgsweep.launch.aws.prices import on_demand_price
-from dgsweep.launch.aws.site import Aws
+from dgsweep.launch.aws.provider import Aws
 from dgsweep.launch.cluster_file import read_cluster_file
-from dgsweep.launch.messages import Job
+from dgsweep.launch.messages import ClusterJob
 from dgsweep.launch.ssh import Remote
 from dgsweep.launch.supervisor import Supervisor
 from tests.aws import REGION
@@ -65,7 +65,9 @@ class Cloud:
 
     def start_supervisor(self):
         (home,) = (self.head / ".dgsweep").iterdir()
-        supervisor = Supervisor(Job.model_validate_json((home / "job/job.json").read_text()), home)
+        supervisor = Supervisor(
+            ClusterJob.model_validate_json((home / "job/job.json").read_text()), home
+        )
         supervisor.post()
         self._start_workers()
         self.supervisor = threading.Thread(
@@ -158,7 +160,7 @@ def test_a_launch_ends_with_the_report_here_and_nothing_running(cloud, monkeypat
     assert "g6.2xlarge, spot" in said and "Price       up to $" in said and "12 hours" in said
     assert "a library printed *** ***" in said
 
-    keys = [entry["Key"] for entry in cloud.s3.list_objects_v2(Bucket=BUCKET)["Contents"]]
+    keys = [entry["Key"] for entry in cloud.s3.list_objects_v2(Bucket=BUCKET)["StoredSweep"]]
     assert not any(
         b"s3cr3t" in cloud.s3.get_object(Bucket=BUCKET, Key=k)["Body"].read() for k in keys
     )
@@ -239,14 +241,14 @@ def test_a_detached_cluster_is_locked_down_and_ends_itself(cloud):
 
 def test_a_kept_head_whose_host_key_has_changed_gets_nothing(cloud):
     start_someone_elses_head(cloud)
-    site = Aws(read_cluster_file(str(cloud.file)))
-    site.choose_store("sweep", None)
-    site.check()
-    site._access.create_key()
+    aws_provider = Aws(read_cluster_file(str(cloud.file)))
+    aws_provider.choose_store("sweep", None)
+    aws_provider.check()
+    aws_provider._access.create_key()
     refusal = "echo Host key has changed. Host key verification failed. >&2; exit 255"
     (cloud.head / "ssh").write_text(f"#!/bin/sh\n{refusal}")
     with pytest.raises(InputError, match="has changed, so it gets nothing"):
-        site.prepare(site.cluster.config, time.time())
+        aws_provider.prepare(aws_provider.cluster.config, time.time())
 
 
 def test_a_failed_job_leaves_nothing_running_even_if_the_head_cannot_end_it(cloud, monkeypatch):

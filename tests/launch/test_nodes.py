@@ -9,7 +9,7 @@ import pytest
 
 from dgsweep.launch.cluster_file import read_cluster_file
 from dgsweep.launch.nodes import Nodes
-from dgsweep.launch.ray_up import with_cargo
+from dgsweep.launch.ray_up import with_bundle
 from tests.launch.pretend import cluster_file
 
 
@@ -23,7 +23,7 @@ def commands(key, line):
     nodes = Nodes(cluster.name, cluster.settings.environment)
     Path.home().joinpath(nodes.home, "shared").mkdir(parents=True)
     Path.home().joinpath(nodes.home, "shared/keys.sh").touch()
-    return with_cargo(cluster.config, nodes, Path())[key][-1]
+    return with_bundle(cluster.config, nodes, Path())[key][-1]
 
 
 @pytest.mark.parametrize(

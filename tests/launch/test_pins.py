@@ -8,8 +8,8 @@ import pytest
 from dgsweep.launch.cluster_file import read_cluster_file
 from dgsweep.launch.lab import Lab
 from dgsweep.launch.lifecycle import Launch
+from dgsweep.planning.summary import summarise
 from dgsweep.store.store import Store
-from dgsweep.sweeps.outlook import outlook
 from dgsweep.sweeps.parts import load_programme
 from tests.helpers import dgsweep, sweep_file
 from tests.launch.pretend import cluster_file
@@ -34,17 +34,17 @@ def hub(tmp_path, monkeypatch):
 @pytest.fixture
 def launched(monkeypatch):
     """Gives the plan that a launch shows, and the sweep file that the head gets."""
-    monkeypatch.setattr(Lab, "check", lambda site: site._store_to)
+    monkeypatch.setattr(Lab, "check", lambda provider: provider._store_to)
     monkeypatch.setattr(Lab, "is_up", lambda _: False)
 
     def launch(sweep):
-        site = Lab(read_cluster_file(str(cluster_file("ssh.yaml"))))
-        planned = Launch(site, load_programme(str(sweep)), "out", None, False, print)
+        provider = Lab(read_cluster_file(str(cluster_file("ssh.yaml"))))
+        planned = Launch(provider, load_programme(str(sweep)), "out", None, False, print)
         planned.check()
         shutil.rmtree("packed", ignore_errors=True)
         Path("packed").mkdir()
-        planned._cargo.pack(Path("packed"))
-        return planned.describe(), str(Path("packed/job", planned._cargo.sweep_file))
+        planned._bundle.pack(Path("packed"))
+        return planned.describe(), str(Path("packed/job", planned._bundle.sweep_file))
 
     return launch
 
@@ -70,7 +70,7 @@ def test_a_relaunch_trains_nothing_that_is_done(hub, launched, tiny_model, tmp_p
         assert f"some/two at {OLD}" in plan and f", {done} done" in plan
         publish(OLD)
         publish(NEW)
-        on_head = outlook(load_programme(sent), Store("out"))
+        on_head = summarise(load_programme(sent), Store("out"))
         assert (on_head.stages, on_head.stages_to_train) == (2, 0)
 
 

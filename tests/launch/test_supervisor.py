@@ -100,14 +100,14 @@ def test_the_follower_waits_out_a_lost_connection_and_shows_each_line_once():
             return found
         raise ConnectionError("No route.")
 
-    site = SimpleNamespace(status=status, read_mail=lambda _: next(logs))
-    assert Follower(site, said.append).follow().exit_status == 0
+    provider = SimpleNamespace(status=status, read_mail=lambda _: next(logs))
+    assert Follower(provider, said.append).follow().exit_status == 0
     assert said == ["one", "No contact with the cluster; still trying. No route.", "two"]
 
 
 @pytest.mark.parametrize(("is_up", "message"), [(False, "has gone"), (True, "stopped answering")])
 def test_the_follower_notices_a_dead_head(is_up, message):
     status = Status(job=a_job())
-    site = SimpleNamespace(status=lambda: status, is_up=lambda: is_up)
+    provider = SimpleNamespace(status=lambda: status, is_up=lambda: is_up)
     with pytest.raises(DgsweepError, match=message):
-        Follower(site, print).follow()
+        Follower(provider, print).follow()

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dgsweep.analysis.collection import Contents
+from dgsweep.analysis.stored_sweep import StoredSweep
 from dgsweep.errors import InputError
 from dgsweep.launch.cluster_file import read_cluster_file
 from dgsweep.launch.following import Follower
@@ -43,8 +43,10 @@ def test_a_fetched_report_replaces_only_its_own_unchanged_files():
         with zipfile.ZipFile(archive, "w") as report:
             for name, text in files.items():
                 report.writestr(name, text)
-        site = SimpleNamespace(fetch_store=lambda _: None, read_mail=lambda _: archive.getvalue())
-        Follower(site, print).collect(Status(job=a_job(), has_report=True), a_job())
+        provider = SimpleNamespace(
+            fetch_store=lambda _: None, read_mail=lambda _: archive.getvalue()
+        )
+        Follower(provider, print).collect(Status(job=a_job(), has_report=True), a_job())
 
     fetch({"report.md": "first", "winners/old.yaml": "a: 1", "../outside": "no", "/top": "no"})
     fetch({"report.md": "second"})
@@ -57,8 +59,8 @@ def test_a_fetched_report_replaces_only_its_own_unchanged_files():
 
 
 def test_copying_a_store_loses_no_sweep_and_carries_no_file_of_the_users(lab):
-    site, job = Lab(read_cluster_file(str(lab))), a_job()
-    place = Path("head", site.nodes.home, job.store)
+    provider, job = Lab(read_cluster_file(str(lab))), a_job()
+    place = Path("head", provider.nodes.home, job.store)
     here, there = MadeUp(Path("out")), MadeUp(place)
     here.add("kitchen", "erm", 70)
     plan = here.report().manifest
@@ -69,7 +71,7 @@ def test_copying_a_store_loses_no_sweep_and_carries_no_file_of_the_users(lab):
         kept.unlink()
     here.store.answers.write("paid", b"{}")
     Path("out/records/notes.txt").write_text("mine")
-    site.send_store(job)
+    provider.send_store(job)
     assert Store(place).answers.present() == {"paid"} and not list(place.rglob("notes.txt"))
 
     there.trials = list(here.trials)
@@ -77,10 +79,12 @@ def test_copying_a_store_loses_no_sweep_and_carries_no_file_of_the_users(lab):
     there.add("kitchen", "coral", 80)
     there.report()
     (place / "records/notes.txt").write_text("theirs")
-    site.fetch_store(job)
+    provider.fetch_store(job)
 
     def methods(*sweeps):
-        return [trial.method for trial in Contents.open("out", sweeps).part(None).manifest.trials]
+        return [
+            trial.method for trial in StoredSweep.open("out", sweeps).part(None).manifest.trials
+        ]
 
     assert (methods(), methods(plan.id)) == (["erm", "coral"], ["erm"])
     assert (

@@ -126,8 +126,8 @@ def test_the_csv_has_the_statistics_as_numbers(folder):
 
 def test_forgetting_is_the_fall_on_earlier_sources(awkward_store):
     study = study_of(str(awkward_store))
-    evidence = Report(study).evidence
-    arm, falls = evidence.find("alstm", "ewc"), []
+    selected = Report(study).selected
+    arm, falls = selected.find("alstm", "ewc"), []
     for trial in (each.trial for each in arm.each_run() if each.trial.seed == 0):
         first = study.manifest.domains.index(trial.ordering[0])
         accuracies = []
@@ -135,7 +135,7 @@ def test_forgetting_is_the_fall_on_earlier_sources(awkward_store):
             right = record.probabilities["final"].argmax(1) == study.scorer.labels[record.rows]
             accuracies.append(100 * right[study.scorer.domains[record.rows] == first].mean())
         falls.append(accuracies[0] - accuracies[1])
-    assert dynamics.forgetting(evidence, arm)[0] == pytest.approx(np.mean(falls))
+    assert dynamics.forgetting(selected, arm)[0] == pytest.approx(np.mean(falls))
 
 
 def test_a_winners_sweep_file_names_stages_that_the_store_has(tmp_path):
@@ -174,7 +174,9 @@ def test_the_metric_drives_selection_and_tables(tmp_path):
         results(tmp_path / "out")[0]["macro_f1"], abs=1e-3
     )
     assert (
-        report.evidence.study.record(report.manifest.trials[0].stages[0]).about["train"]["monitor"]
+        report.selected.study.record(report.manifest.trials[0].stages[0]).metadata["train"][
+            "monitor"
+        ]
         == "macro-f1"
     )
 

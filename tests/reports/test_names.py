@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from dgsweep.analysis.collection import Contents
+from dgsweep.analysis.stored_sweep import StoredSweep
 from dgsweep.reports.documents import FILE_NAMES
 from tests.helpers import dgsweep
 from tests.own_data import HEADER, own_sweep, rows, save
@@ -53,7 +53,7 @@ def test_escape_codes_reach_no_report(form, swept):
 
 
 def test_no_table_has_two_columns_of_one_name(swept):
-    tables = Contents.open(swept[0] / "out").report().tables
+    tables = StoredSweep.open(swept[0] / "out").report().tables
     assert [table.header for table in tables if len(set(table.header)) < len(table.header)] == []
     assert tables[0].header[2:4] == ["'mean'", "'method'"]
     assert "'test'" in dgsweep("data", swept[0] / "sweep.yaml").stdout

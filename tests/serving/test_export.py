@@ -94,8 +94,8 @@ def test_the_best_method_and_settings_are_picked_by_the_held_out_domains(tmp_pat
     untrained = {"name": "erm", "train": {"lr": 1e-9}}
     searched = {"name": "combined", "train": {"lr": [1e-9, 0.03, 1e-8]}}
     api.export(swept(tmp_path, methods=[untrained, searched]), tmp_path / "m")
-    about = json.loads((tmp_path / "m" / "dgsweep.json").read_text())
-    assert (about["method"]["name"], about["train"]["lr"]) == ("combined", 0.03)
+    metadata = json.loads((tmp_path / "m" / "dgsweep.json").read_text())
+    assert (metadata["method"]["name"], metadata["train"]["lr"]) == ("combined", 0.03)
 
 
 def test_a_word_that_the_data_lacks_keeps_its_pretrained_vector(tmp_path):

@@ -28,7 +28,7 @@ def test_a_record_comes_back_whole(store):
     record = a_record()
     store.write_record("key", record)
     np.testing.assert_equal(vars(store.read_record("key")), vars(record))
-    assert store.finished(["key", "other"]) == {"key": record.about}
+    assert store.finished(["key", "other"]) == {"key": record.metadata}
 
 
 @pytest.mark.parametrize(
@@ -45,15 +45,15 @@ def test_a_damaged_record_counts_as_absent(store, damage):
 @given(DAMAGES)
 def test_no_damage_to_a_record_or_to_answers_passes_for_content(damage):
     with tempfile.TemporaryDirectory() as folder:
-        store, about = Store(folder), {"stack": ["key"], "curve": list(range(300))}
-        record = Record(about, np.arange(3), {"final": np.eye(3, dtype=np.float32)})
+        store, metadata = Store(folder), {"stack": ["key"], "curve": list(range(300))}
+        record = Record(metadata, np.arange(3), {"final": np.eye(3, dtype=np.float32)})
         store.write_record("key", record)
         Answers(store.answers, "model").add({"prompt": [0.25, 0.75]})
         for path in Path(folder).glob("*/*"):
             path.write_bytes(damaged(path.read_bytes(), *damage))
         if found := store.read_record("key"):
             np.testing.assert_equal(vars(found), vars(record))
-        assert store.finished(["key"]) in ({}, {"key": about})
+        assert store.finished(["key"]) in ({}, {"key": metadata})
         assert Answers(store.answers, "model").read() in ({}, {"prompt": [0.25, 0.75]})
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from dgsweep.errors import InputError
-from dgsweep.sweeps.limits import pairings
+from dgsweep.sweeps.pairings import pairings
 from dgsweep.sweeps.parts import load_programme
 from tests.helpers import TINY
 

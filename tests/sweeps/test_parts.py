@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 import dgsweep as api
-from dgsweep.analysis.collection import Contents
+from dgsweep.analysis.stored_sweep import StoredSweep
 from dgsweep.datasets.corpus import Review
-from dgsweep.launch.cargo import Cargo
+from dgsweep.launch.bundle import Bundle
 from dgsweep.sweeps.parts import load_programme
 from tests.helpers import TINY, dgsweep, results, run, sweep_file
 
@@ -35,8 +35,8 @@ def test_parts_share_stages_and_those_on_the_same_rows_are_compared(whole, tmp_p
     assert [row["sweep"] for row in results(out)] == ["first"] * 2 + ["second"] * 5 + ["third"]
     assert dgsweep("status", out).stdout.count("0 pending") == 3
 
-    merged, apart = Contents.open(out).reports()
-    assert [arm.label for arm in merged.evidence.arms] == ["init", "ewc", "single", "tfidf"]
+    merged, apart = StoredSweep.open(out).reports()
+    assert [arm.label for arm in merged.selected.arms] == ["init", "ewc", "single", "tfidf"]
     assert (merged.title, apart.title) == ("first + second", "third")
     page = dgsweep("report", out, "--format", "html").stdout
     for text in (
@@ -54,7 +54,7 @@ def test_parts_share_stages_and_those_on_the_same_rows_are_compared(whole, tmp_p
 
 def test_one_label_with_two_meanings_keeps_parts_apart(whole, tmp_path):
     dgsweep("run", whole, "--out", tmp_path / "out", "--in-process", "--set=second.train.epochs=1")
-    assert len(Contents.open(tmp_path / "out").reports()) == 3
+    assert len(StoredSweep.open(tmp_path / "out").reports()) == 3
 
 
 def test_own_models_merge_and_each_meets_the_control_of_its_own_size(tmp_path):
@@ -74,8 +74,8 @@ def test_own_models_merge_and_each_meets_the_control_of_its_own_size(tmp_path):
         one_source | {"name": "b", "methods": methods},
     ]
     api.run({"parts": parts}, tmp_path, in_process=True)
-    [report] = Contents.open(tmp_path).reports()
-    pairs = {arm.label: report.evidence.baseline(arm) for arm in report.evidence.arms}
+    [report] = StoredSweep.open(tmp_path).reports()
+    pairs = {arm.label: report.selected.baseline(arm) for arm in report.selected.arms}
     assert {k: v.label for k, v in pairs.items() if v} == {"2 True": "2 False", "3 True": "3 False"}
 
 
@@ -118,7 +118,7 @@ def test_causal_llm_uses_the_full_suite_when_it_is_at_hand(tmp_path, monkeypatch
 def test_a_launch_sends_the_same_parts(whole, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "only-for-an-endpoint")
     (packed := tmp_path / "packed").mkdir()
-    Cargo(load_programme(whole, ["third.seeds=4"])).pack(packed)
+    Bundle(load_programme(whole, ["third.seeds=4"])).pack(packed)
     [sent] = packed.rglob("whole.yaml")
     assert [len(sweep.seeds) for sweep in load_programme(sent).sweeps] == [1, 1, 4]
     assert not any(
@@ -128,4 +128,4 @@ def test_a_launch_sends_the_same_parts(whole, tmp_path, monkeypatch):
         "data": "demo",
         "methods": [{"name": "llm", "url": "http://127.0.0.1:1", "model": "m"}],
     }
-    assert "OPENAI_API_KEY" in Cargo(load_programme(asking)).describe()
+    assert "OPENAI_API_KEY" in Bundle(load_programme(asking)).describe()

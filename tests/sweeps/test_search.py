@@ -105,7 +105,7 @@ def test_each_rule_chooses_as_domainbed_defines_it(tmp_path):
     assert (choice.settings, choice.epoch) == max(held_out, key=held_out.get)
     record = study.record(by_source.stages[0])
     assert RULES["oracle"].output(record) == "epoch-3"
-    best = max(record.about["curve"], key=lambda point: point["validation_accuracy"])["epoch"]
+    best = max(record.metadata["curve"], key=lambda point: point["validation_accuracy"])["epoch"]
     np.testing.assert_array_equal(
         record.probabilities["final"], record.probabilities[f"epoch-{best}"]
     )

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dgsweep.errors import InputError
+from dgsweep.planning.plan import make_plan
 from dgsweep.store.store import Store
 from dgsweep.sweeps.document import preset_names
-from dgsweep.sweeps.limits import pairings
+from dgsweep.sweeps.pairings import pairings
 from dgsweep.sweeps.parts import load_programme
-from dgsweep.sweeps.plan import make_plan
 from dgsweep.sweeps.sweep import load_sweep
 from tests.helpers import dgsweep
 

@@ -4,9 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgsweep_trainers.architectures.attention import Attention, Piece
-from dgsweep_trainers.architectures.layers import Dropout, keep_mask
-from dgsweep_trainers.architectures.recurrence import Recurrence
+from dgsweep_trainers.architectures.word_level.attention import Attention, Piece
+from dgsweep_trainers.architectures.word_level.layers import Dropout, keep_mask
+from dgsweep_trainers.architectures.word_level.recurrence import Recurrence
 from dgsweep_trainers.catalog import ARCHITECTURES
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.sequential.settings import Init
@@ -140,6 +140,8 @@ def test_second_derivatives_agree_with_finite_differences(architecture):
 
 @pytest.mark.parametrize("architecture", ["te", "lstm"])
 def test_a_hand_written_backward_pass_refuses_second_derivatives(architecture, monkeypatch):
-    monkeypatch.setattr("dgsweep_trainers.architectures.lstm.suits_library", lambda weight: False)
+    monkeypatch.setattr(
+        "dgsweep_trainers.architectures.word_level.lstm.suits_library", lambda weight: False
+    )
     with pytest.raises(ValueError, match="has no second derivatives"):
         gradient_penalty(build(toy_job(architecture, [Init()])).eval())

@@ -56,8 +56,8 @@ def test_an_averaged_run_resumes_at_any_step(averaging):
     job, saved = toy_job("cnn", [Init()], epochs=4, averaging=averaging, head_epochs=1), []
 
     def scores(checkpoint):
-        shelf = Checkpoints(lambda: checkpoint, saved.append, 0)
-        [outcome] = train_stack(job, [Request(scored=TARGET.texts)], checkpoints=shelf)
+        files = Checkpoints(lambda: checkpoint, saved.append, 0)
+        [outcome] = train_stack(job, [Request(scored=TARGET.texts)], checkpoints=files)
         return outcome.probabilities["final"].tobytes()
 
     whole = scores(None)

@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from dgsweep_trainers.architectures import packing
+from dgsweep_trainers.architectures.encoder import packing
 from dgsweep_trainers.catalog import METHODS
 from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.examples import Texts
@@ -101,7 +101,7 @@ def test_recomputation_is_told_of_the_device_whose_dropout_it_must_replay(tiny_m
         given.append(arguments)
         return function(*arguments)
 
-    monkeypatch.setattr("dgsweep_trainers.architectures.encoder.checkpoint", checkpoint)
+    monkeypatch.setattr("dgsweep_trainers.architectures.encoder.network.checkpoint", checkpoint)
     job = encoder_job(tiny_model("electra"), shape={"activation_checkpointing": True})
     build(job).backbone.train()(ragged_texts([9, 4])[None])
     assert given[0][0].device.type == job.runtime.device.type

@@ -5,7 +5,8 @@ import pytest
 import torch
 import transformers
 
-from dgsweep_trainers.architectures import graphs, packing
+from dgsweep_trainers.architectures.encoder import packing
+from dgsweep_trainers.architectures.word_level import graphs
 from dgsweep_trainers.job import Member
 from dgsweep_trainers.sequential.settings import EWC, HAT, Init
 from tests.trainers.test_encoder import encoder_job, ragged_texts, stock_features

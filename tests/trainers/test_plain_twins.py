@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from dgsweep_trainers.architectures import attention, lstm
+from dgsweep_trainers.architectures.word_level import attention, lstm
 from dgsweep_trainers.sequential.settings import EWC, HAT, Combined, IMMMean, IMMMode, Init
 from tests.reference import sequential as plain
 from tests.reference.networks import NETWORKS

@@ -11,7 +11,7 @@ from dgsweep_trainers.loop import Loop
 from dgsweep_trainers.sequential import fisher as fisher_module
 from dgsweep_trainers.sequential.fisher import fisher_information
 from dgsweep_trainers.sequential.hat import capacity_taken, compensation
-from dgsweep_trainers.sequential.pulled import Pulled
+from dgsweep_trainers.sequential.quadratic import QuadraticRegulariser
 from dgsweep_trainers.sequential.settings import EWC, HAT, IMMMean, IMMMode, Init
 from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS
 from tests.trainers.toys import SHAPES, after, build, same_weights, toy_job, train, train_chain
@@ -61,7 +61,7 @@ def test_a_fisher_left_by_the_parent_is_the_one_that_the_child_would_measure(met
     options = {"class_weights": True, "shape": DROPOUT}
     job = toy_job("cnn", [Init()], **options)
     job = replace(job, train=job.train[np.r_[0:22:2, 1:7:2]])
-    parents = [train(job, heirs=(method,) * count)[0] for count in (1, 2)]
+    parents = [train(job, child_methods=(method,) * count)[0] for count in (1, 2)]
     assert parents[0].weights.keys() < parents[1].weights.keys()
     children = [toy_job("cnn", [after((job, p), method)], "b", **options) for p in parents]
     assert same_weights(*(train(child)[0].weights for child in children))
@@ -107,7 +107,7 @@ def test_swapping_the_first_two_domains_changes_ewc():
 
 def unmerged(job, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Pulled, "finish", lambda self: None)
+        patch.setattr(QuadraticRegulariser, "finish", lambda self: None)
         return train(job)[0].weights["backbone.kernel"]
 
 
@@ -130,7 +130,7 @@ def test_equal_fishers_make_mode_equal_mean(monkeypatch):
         ones = {name: torch.ones_like(p).cpu() for name, p in learner.named_parameters()}
         return ones | {WORD_IDS: torch.arange(60), WORD_ROWS: torch.ones(60, 6).double()}
 
-    monkeypatch.setattr("dgsweep_trainers.sequential.pulled.fisher_information", flat_fisher)
+    monkeypatch.setattr("dgsweep_trainers.sequential.quadratic.fisher_information", flat_fisher)
     mean, mode = (final_weights("cnn", kind(strength=0.1)) for kind in (IMMMean, IMMMode))
     torch.testing.assert_close(mean, {name: mode[name] for name in mean})
 

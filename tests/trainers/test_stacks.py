@@ -10,7 +10,7 @@ from dgsweep_trainers.job import Member
 from dgsweep_trainers.loop import Loop
 from dgsweep_trainers.sequential.settings import EWC, HAT, IMMMean, IMMMode, Init
 from dgsweep_trainers.settings import TrainSettings
-from dgsweep_trainers.validation import Standing
+from dgsweep_trainers.validation import EarlyStopping
 from tests.trainers.toys import SHAPES, TARGET, after, build, on_device, toy_job, train, train_chain
 
 
@@ -55,9 +55,11 @@ def test_hat_stacks(architecture):
 
 @pytest.mark.parametrize("architecture", ["alstm", "te"])
 def test_the_paths_of_a_gpu_and_of_long_texts_stack(architecture, monkeypatch):
-    monkeypatch.setattr("dgsweep_trainers.architectures.lstm.suits_library", lambda weight: False)
-    monkeypatch.setattr("dgsweep_trainers.architectures.attention._TOKENS_PER_PIECE", 16)
-    monkeypatch.setattr("dgsweep_trainers.architectures.attention._LENGTH_STEP", 1)
+    monkeypatch.setattr(
+        "dgsweep_trainers.architectures.word_level.lstm.suits_library", lambda weight: False
+    )
+    monkeypatch.setattr("dgsweep_trainers.architectures.word_level.attention._TOKENS_PER_PIECE", 16)
+    monkeypatch.setattr("dgsweep_trainers.architectures.word_level.attention._LENGTH_STEP", 1)
     assert_as_if_alone(toy_job(architecture, [Member(Init(), seed) for seed in range(3)]))
 
 
@@ -92,8 +94,8 @@ def test_every_tensor_follows_the_device(architecture, method, monkeypatch):
 
 def test_the_plateau_schedule_divides_the_rate_until_it_is_too_small():
     settings = TrainSettings(lr=0.002, schedule="plateau", patience=2)
-    standing, rates = Standing(), []
-    while not standing.stopped:
-        rates.append(settings.lr * standing.lr_factor)
-        standing.observe(1.0, {"loss": 1.0}, settings)
+    stopping, rates = EarlyStopping(), []
+    while not stopping.stopped:
+        rates.append(settings.lr * stopping.lr_factor)
+        stopping.observe(1.0, {"loss": 1.0}, settings)
     assert rates == pytest.approx([0.002] * 3 + [0.002 / 3] * 2 + [0.002 / 9] * 2)

@@ -17,11 +17,11 @@ from torch import nn
 from dgsweep_trainers.averaging import valley
 from dgsweep_trainers.catalog import METHODS
 from dgsweep_trainers.checkpoint import Checkpoints
+from dgsweep_trainers.checksums import from_checked_bytes, to_checked_bytes
 from dgsweep_trainers.job import Inheritance, Member, Request
 from dgsweep_trainers.loop import Loop
-from dgsweep_trainers.sealing import seal, unseal
 from dgsweep_trainers.sequential.fisher import fisher_information
-from dgsweep_trainers.sequential.pulled import Pulled
+from dgsweep_trainers.sequential.quadratic import QuadraticRegulariser
 from dgsweep_trainers.sequential.settings import EWC, IMMMean, IMMMode, Init
 from dgsweep_trainers.stack import train_stack
 from dgsweep_trainers.trained import probabilities, restored, state_of
@@ -88,9 +88,9 @@ def test_a_stage_resumes_in_the_same_state(method, architecture, averaging):
     job, saved = job_of(method, architecture, averaging=averaging, head_epochs=1), []
 
     def finished(checkpoint, seconds=np.inf):
-        shelf = Checkpoints(lambda: checkpoint, saved.append, seconds)
+        files = Checkpoints(lambda: checkpoint, saved.append, seconds)
         request = Request(scored=TARGET.texts, model=True)
-        return train_stack(job, [request], checkpoints=shelf)[0]
+        return train_stack(job, [request], checkpoints=files)[0]
 
     unbroken = finished(None, seconds=0)
     for steps in (4, 8):
@@ -104,11 +104,11 @@ def test_a_checkpoint_of_the_first_format_is_passed_over():
     job = job_of(Init(), "cnn")
     place = json.dumps({"counters": [1, 1, 1], "standing": {}}).encode()
     tensors = {f"state/{index}": torch.ones(()) for index in range(30)}
-    old = seal(tensors | {"place": torch.tensor(list(place), dtype=torch.uint8)})
-    shelf = Checkpoints(lambda: old, print, np.inf)
-    [outcome] = train_stack(job, [Request(scored=TARGET.texts)], checkpoints=shelf)
+    old = to_checked_bytes(tensors | {"place": torch.tensor(list(place), dtype=torch.uint8)})
+    files = Checkpoints(lambda: old, print, np.inf)
+    [outcome] = train_stack(job, [Request(scored=TARGET.texts)], checkpoints=files)
     assert outcome.curve == train(job)[0].curve
-    assert shelf.exist
+    assert files.exist
 
 
 @each_case
@@ -161,7 +161,7 @@ def test_layers_that_the_parents_method_lacks_start_afresh_and_are_then_handed_o
 def test_the_exported_state_is_the_model(method, architecture):
     job, model, _ = stage(method, architecture, 2)
     bare = replace(job, members=(Member(method, seed=0),))
-    again = restored(bare, unseal(seal(state_of(model))))
+    again = restored(bare, from_checked_bytes(to_checked_bytes(state_of(model))))
     np.testing.assert_allclose(*(probabilities(each, TARGET.texts) for each in (again, model)))
     assert again.state_dict().keys() == model.state_dict().keys()
 
@@ -252,7 +252,7 @@ def test_a_frozen_parameter_stays_as_it_is_and_is_never_copied(name):
     assert copies[1] - copies[0] <= 1
 
 
-class PulledAndLayered(Pulled, stateful.Layered):
+class PulledAndLayered(QuadraticRegulariser, stateful.Layered):
     def __init__(self, job):
         super().__init__(job)
         self.backbone.word_vectors().requires_grad_(False)
@@ -295,7 +295,7 @@ def test_imm_merges_the_statistics_with_the_weights(method):
 
 
 def test_each_member_of_a_stack_has_its_own_state():
-    class Stacked(Pulled):
+    class Stacked(QuadraticRegulariser):
         def __init__(self, job):
             super().__init__(job)
             self.register_buffer("steps", torch.zeros(len(job.members), 1))
@@ -336,6 +336,6 @@ def test_a_parameter_may_be_in_two_groups_and_a_method_may_zero_its_gradients():
 def test_tensors_of_any_type_are_sealed_even_if_they_share_memory():
     whole = torch.arange(6.0).bfloat16()
     tensors = {"whole": whole, "view": whole[2:], "flag": torch.tensor(True), "none": whole[:0]}
-    data = seal(tensors)
-    assert_equal(unseal(data), tensors)
-    assert unseal(data[:-2] + b"!!") is None
+    data = to_checked_bytes(tensors)
+    assert_equal(from_checked_bytes(data), tensors)
+    assert from_checked_bytes(data[:-2] + b"!!") is None

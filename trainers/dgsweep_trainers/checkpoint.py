@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from dgsweep_trainers.checksums import from_checked_bytes, to_checked_bytes
 from dgsweep_trainers.loop import Loop
-from dgsweep_trainers.sealing import seal, unseal
 from dgsweep_trainers.state import buffers, loadable, trainable
-from dgsweep_trainers.validation import Standing
+from dgsweep_trainers.validation import EarlyStopping
 from dgsweep_trainers.weights import Weights, prefixed, section
 
 Predictions = dict[str, np.ndarray]
@@ -28,14 +28,14 @@ class Checkpoints:
     write: Callable[[Any], None]
     seconds: float
     # Turns the tensors into what `write` takes.
-    encode: Callable[[Weights], Any] = seal
+    encode: Callable[[Weights], Any] = to_checked_bytes
     exist: bool = False
     _last: float = 0.0
     _fetched: Weights | None = None
 
     def fetch(self) -> None:
         """Reading takes twice the checkpoint's size, so it is best done before a model is built."""
-        self._fetched = unseal(self.read() or b"")
+        self._fetched = from_checked_bytes(self.read() or b"")
 
     def resume(self, loop: Loop, predictions: Predictions) -> None:
         """From what was fetched, if anything."""
@@ -51,7 +51,7 @@ class Checkpoints:
         predictions |= {name: p.numpy() for name, p in section("predictions", saved).items()}
 
     def save_if_due(self, loop: Loop, predictions: Predictions) -> None:
-        if time.monotonic() - self._last < self.seconds or loop.job.runtime.team.rank:
+        if time.monotonic() - self._last < self.seconds or loop.job.runtime.process_group.rank:
             return
         loop.charge_time()
         tensors = _saved(loop)
@@ -66,7 +66,7 @@ def _saved(loop: Loop) -> Weights:
     place = {
         "format": _FORMAT,
         "counters": [loop.epoch, loop.step_in_epoch, loop.updates],
-        "standing": asdict(loop.standings[0]),
+        "standing": asdict(loop.stopping_states[0]),
         "trainable": list(trainable(learner)),
         "resting": loop.best.resting,
         "averaging": averaging,
@@ -91,7 +91,7 @@ def _fits(loop: Loop, saved: Weights) -> bool:
 
 def _load(loop: Loop, saved: Weights, place: dict[str, Any]) -> None:
     loop.epoch, loop.step_in_epoch, loop.updates = place["counters"]
-    loop.standings = [Standing(**place["standing"])]
+    loop.stopping_states = [EarlyStopping(**place["standing"])]
     loop.loss_sum.copy_(saved["loss_sum"])
     loop.restore(0, section("parameters", saved) | section("buffers", saved))
     for name, parameter in loop.learner.named_parameters():

@@ -66,7 +66,7 @@ class Request:
     scored: Texts
     weights: bool = False
     # The methods of the stages that will start from those weights.
-    heirs: tuple[MethodSettings, ...] = ()
+    child_methods: tuple[MethodSettings, ...] = ()
     # The trained model itself, of a stack of one.
     model: bool = False
     # Whose predictions to keep beside the best epoch's.

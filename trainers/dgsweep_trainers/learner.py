@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dgsweep_trainers.architectures.backbone import Backbone
-from dgsweep_trainers.architectures.word_table import WordTable
+from dgsweep_trainers.architectures.word_level.word_table import WordTable
 from dgsweep_trainers.examples import Examples, Texts
 from dgsweep_trainers.inheritance import FirstState, grown, taken_over
 from dgsweep_trainers.job import Job
@@ -216,7 +216,7 @@ class Learner(nn.Module):
         values = {name: tensor.detach().cpu().clone() for name, tensor in last.items()}
         return self.backbone.portable(values) | self._first_states[self.members[0]].marks(last)
 
-    def bequest(self, heirs: Sequence[MethodSettings]) -> Weights:
+    def shared_with_children(self, child_methods: Sequence[MethodSettings]) -> Weights:
         """What the children, whose methods these are, would otherwise each work out."""
         return {}
 

@@ -14,7 +14,7 @@ from dgsweep_trainers.optimiser import Group, Optimiser
 from dgsweep_trainers.settings import TrainSettings
 from dgsweep_trainers.state import buffer_slots, drop_buffers, trainable
 from dgsweep_trainers.streams import stream, stream_seed
-from dgsweep_trainers.validation import Standing
+from dgsweep_trainers.validation import EarlyStopping
 from dgsweep_trainers.weights import Weights
 
 
@@ -29,7 +29,7 @@ class Loop:
         self.optimisers = {
             name: Optimiser(group, settings) for name, group in self.groups().items()
         }
-        self.standings = [Standing() for _ in self.job.members]
+        self.stopping_states = [EarlyStopping() for _ in self.job.members]
         self.best = Best(learner)
         self._buffer_slots = {name for name, _ in buffer_slots(learner)}
         self.epoch = self.step_in_epoch = 0
@@ -69,7 +69,7 @@ class Loop:
         learner.zero_grad()
         averaged = self.averaging.result()
         for member, values in enumerate([averaged] if averaged else self.best.result()):
-            if not self.standings[member].error:
+            if not self.stopping_states[member].error:
                 self.restore(member, values)
 
     def restore(self, member: int, values: Weights) -> None:
@@ -104,7 +104,7 @@ class Loop:
             self.updates += 1
 
     def restart_optimisers(self, lr_factor: float = 1.0) -> None:
-        self.standings[0].lr_factor *= lr_factor
+        self.stopping_states[0].lr_factor *= lr_factor
         for optimiser in self.optimisers.values():
             optimiser.restart()
 
@@ -116,7 +116,9 @@ class Loop:
         """Shares the time since the last call among the members still training."""
         previous, self._clock = self._clock, time.perf_counter()
         for member in self.learner.members:
-            self.standings[member].seconds += (self._clock - previous) / len(self.learner.members)
+            self.stopping_states[member].seconds += (self._clock - previous) / len(
+                self.learner.members
+            )
 
     def _admit_unfrozen(self) -> None:
         for name, parameter in trainable(self.learner).items():
@@ -129,9 +131,9 @@ class Loop:
         with torch.no_grad():
             self.learner.start_gradients(optimiser.parameters, optimiser.gradients)
         loss.sum().backward()
-        self.job.runtime.team.average(optimiser.gradients)
+        self.job.runtime.process_group.average(optimiser.gradients)
         # A method or a schedule that changes the rate trains in a stack of one.
-        factor = self.standings[members[0]].lr_factor * self.learner.lr_factor(self.epoch)
+        factor = self.stopping_states[members[0]].lr_factor * self.learner.lr_factor(self.epoch)
         optimiser.step(self.settings.lr * factor, len(members))
 
     @torch.no_grad()
@@ -144,9 +146,9 @@ class Loop:
         self.loss_sum.zero_()
         self.updates = 0
         for position, (member, scores) in enumerate(zip(learner.members, each_scores, strict=True)):
-            if self.standings[member].observe(train_losses[position], scores, self.settings):
+            if self.stopping_states[member].observe(train_losses[position], scores, self.settings):
                 self.best.keep(position)
-        self.standings[0].stopped |= self.averaging.has_ended()
+        self.stopping_states[0].stopped |= self.averaging.has_ended()
         self.charge_time()
 
     def _validation_loss(self) -> float:
@@ -160,7 +162,9 @@ class Loop:
     def _drop_stopped_members(self) -> bool:
         """Says whether any member is left."""
         members = self.learner.members
-        going = [at for at, member in enumerate(members) if not self.standings[member].stopped]
+        going = [
+            at for at, member in enumerate(members) if not self.stopping_states[member].stopped
+        ]
         if 0 < len(going) < len(members):
             self._admit_unfrozen()
             self.learner.keep(going)

@@ -1,6 +1,6 @@
 """What a plug-in imports. docs/extending.md shows how each is used."""
 
-from dgsweep_trainers.architectures.plain import WordNetwork
+from dgsweep_trainers.architectures.word_level.plain import WordNetwork
 from dgsweep_trainers.generalization.erm import ERM, Sources
 from dgsweep_trainers.generalization.settings import ERM as ERMSettings
 from dgsweep_trainers.learner import Learner, Stepper

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dgsweep_trainers.process import is_borrowed, keep_freed_memory
-from dgsweep_trainers.team import ALONE, Team
+from dgsweep_trainers.process_group import SINGLE_PROCESS, ProcessGroup
 
 
 @dataclass(frozen=True)
@@ -19,16 +19,20 @@ class Runtime:
     # Weights, losses and optimisers use `dtype`; the backbone's products use `compute_dtype`.
     dtype: torch.dtype = torch.float32
     compute_dtype: torch.dtype = torch.float32
-    team: Team = ALONE
+    process_group: ProcessGroup = SINGLE_PROCESS
     # The memory for a step's activations. It changes how long a step takes, and no number.
     activation_bytes: float = math.inf
 
     @classmethod
-    def choose(cls, device: torch.device, precision: str, team: Team = ALONE) -> "Runtime":
+    def choose(
+        cls, device: torch.device, precision: str, process_group: ProcessGroup = SINGLE_PROCESS
+    ) -> "Runtime":
         if precision == "auto":
             precision = "bfloat16" if _has_bfloat16(device) else "float32"
         compute_dtype = getattr(torch, precision)
-        return cls(device, torch.promote_types(compute_dtype, torch.float32), compute_dtype, team)
+        return cls(
+            device, torch.promote_types(compute_dtype, torch.float32), compute_dtype, process_group
+        )
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Moves an array to the device, as `dtype` if it holds real numbers."""
@@ -58,7 +62,7 @@ class Runtime:
             "device": torch.cuda.get_device_name(self.device) if on_gpu else self.device.type,
             "precision": str(self.compute_dtype).removeprefix("torch."),
             "threads": str(torch.get_num_threads()),
-            "workers": str(self.team.size),
+            "workers": str(self.process_group.size),
             "torch": torch.__version__,
         }
 

@@ -136,7 +136,7 @@ class MethodSettings(Component):
     replays: ClassVar[bool] = False
     # A method with a network of its own ignores the sweep's architectures.
     network: ClassVar[type[OwnNetwork] | None] = None
-    # If not, it is a `Solver`, to which the sweep's `train` does not apply.
+    # If not, it is a `Estimator`, to which the sweep's `train` does not apply.
     takes_steps: ClassVar[bool] = True
     # For a method that pays by the text. The sources are scored only to choose among settings.
     scores_target_only: ClassVar[bool] = False
@@ -204,7 +204,7 @@ class PromptingMethod(MethodSettings):
     key_variable: ClassVar[str]
 
     # A local model is in the key by its files.
-    model: Annotated[str, KeyedIf(lambda s: s.url)]
+    model: Annotated[str, KeyedIf(lambda s: s.url)] = ""
     revision: Annotated[str | None, NEVER_KEYED] = None
     url: Annotated[str | None, SWITCH] = None
     max_requests: Annotated[int, NEVER_KEYED] = Field(50_000, ge=1)

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from dgsweep_trainers.checkpoint import Checkpoints
+from dgsweep_trainers.estimator import Estimator
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.head_first import train_head
 from dgsweep_trainers.job import Job, Outcome, Request
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
 from dgsweep_trainers.loop import Loop
-from dgsweep_trainers.solver import Solver
 
 
 def train_stack(
@@ -25,10 +25,10 @@ def train_stack(
     started = time.perf_counter()
     if checkpoints and job.members[0].method.takes_steps:
         checkpoints.fetch()
-    learner: Learner | Solver = job.members[0].method.build(job)
-    if isinstance(learner, Solver):
+    learner: Learner | Estimator = job.members[0].method.build(job)
+    if isinstance(learner, Estimator):
         learner.on_progress = on_progress
-        return [_solve(learner, requests[0], started)]
+        return [_fit_estimator(learner, requests[0], started)]
     if job.settings.head_epochs and not job.members[0].parent:
         train_head(learner)
     loop = Loop(learner)
@@ -37,7 +37,7 @@ def train_stack(
 
     def record_epoch() -> None:
         for position, member in enumerate(learner.members):
-            is_last = loop.standings[member].stopped or loop.epoch + 1 == job.settings.epochs
+            is_last = loop.stopping_states[member].stopped or loop.epoch + 1 == job.settings.epochs
             if requests[member].epochs == "all" or (requests[member].epochs == "last" and is_last):
                 with learner.only(position):
                     scored = _probabilities(learner, requests[member].scored)[MAIN_OUTPUT]
@@ -52,23 +52,23 @@ def train_stack(
         assert len(job.members) == 1
         checkpoints.resume(loop, outcomes[0].probabilities)
     loop.run(after_step, record_epoch)
-    for member, (standing, outcome) in enumerate(zip(loop.standings, outcomes, strict=True)):
+    for member, (stopping, outcome) in enumerate(zip(loop.stopping_states, outcomes, strict=True)):
         started = time.perf_counter()
-        outcome.curve, outcome.best_epoch = standing.curve, standing.best_epoch
-        outcome.error, outcome.phases["epochs"] = standing.error, standing.seconds
+        outcome.curve, outcome.best_epoch = stopping.curve, stopping.best_epoch
+        outcome.error, outcome.phases["epochs"] = stopping.error, stopping.seconds
         if outcome.error is None:
             with learner.only(member):
                 _conclude(learner, requests[member], outcome)
-        outcome.seconds = set_up_seconds + standing.seconds + time.perf_counter() - started
+        outcome.seconds = set_up_seconds + stopping.seconds + time.perf_counter() - started
     return outcomes
 
 
-def _solve(solver: Solver, request: Request, started: float) -> Outcome:
-    solver.fit()
+def _fit_estimator(estimator: Estimator, request: Request, started: float) -> Outcome:
+    estimator.fit()
     return Outcome(
-        probabilities={MAIN_OUTPUT: solver.probabilities(request.scored)},
-        diagnostics=solver.diagnostics,
-        model=solver if request.model else None,
+        probabilities={MAIN_OUTPUT: estimator.probabilities(request.scored)},
+        diagnostics=estimator.diagnostics,
+        model=estimator if request.model else None,
         seconds=time.perf_counter() - started,
     )
 
@@ -89,7 +89,7 @@ def _conclude(learner: Learner, request: Request, outcome: Outcome) -> None:
         features = learner.evaluate(learner.representations, request.features)
         outcome.features = {name: values[0] for name, values in features.items()}
     if request.weights:
-        outcome.weights = learner.export() | learner.bequest(request.heirs)
+        outcome.weights = learner.export() | learner.shared_with_children(request.child_methods)
     outcome.model = learner if request.model else None
     outcome.diagnostics = learner.diagnostics[learner.members[0]]
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from dgsweep_trainers.architectures.word_table import WordTable
+from dgsweep_trainers.architectures.word_level.word_table import WordTable
+from dgsweep_trainers.estimator import Estimator
 from dgsweep_trainers.examples import Examples, Texts
 from dgsweep_trainers.job import Inheritance, Job, Member
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
-from dgsweep_trainers.solver import Solver
 from dgsweep_trainers.state import load, state
 from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights, prefixed, section
 
-Model = Learner | Solver
+Model = Learner | Estimator
 VECTORS = "vectors"
 _TABLE = "backbone.table."
 # What a model needs of its parent to be built, if it has layers that a first stage lacks.
@@ -71,7 +71,7 @@ def restored(job: Job, values: Weights, elsewhere: str | None = None) -> Model:
         model, own = _untrained(job, values), loaded | own
     if missing := _tensors(model).keys() - own.keys() - loaded.keys():
         raise KeyError(min(missing))
-    if isinstance(model, Solver):
+    if isinstance(model, Estimator):
         load(model, own, torch.device("cpu"))
         return model.eval()
     model.load_member(0, own)
@@ -79,7 +79,7 @@ def restored(job: Job, values: Weights, elsewhere: str | None = None) -> Model:
 
 
 def probabilities(model: Model, texts: Texts) -> np.ndarray:
-    if isinstance(model, Solver):
+    if isinstance(model, Estimator):
         return model.probabilities(texts)
     return np.exp(model.evaluate(model.outputs, texts)[MAIN_OUTPUT][0])
 

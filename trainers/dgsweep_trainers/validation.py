@@ -32,7 +32,7 @@ def validation_scores(
 
 
 @dataclass
-class Standing:
+class EarlyStopping:
     """One member's history. It holds plain values only, because checkpoints store it as JSON."""
 
     curve: list[dict[str, float]] = field(default_factory=list)

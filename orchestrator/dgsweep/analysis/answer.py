@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from dgsweep.analysis import statistics
-from dgsweep.analysis.basis import Basis
 from dgsweep.analysis.comparisons import Comparison, compare
-from dgsweep.analysis.evidence import Arm, Evidence
+from dgsweep.analysis.evaluation import Evaluation
 from dgsweep.analysis.grid import interval_text, signed_text
+from dgsweep.analysis.selected_runs import Arm, SelectedRuns
 from dgsweep.wording import counted
 
 _NAMES_SHOWN = 6
@@ -20,21 +20,23 @@ class Answer:
     details: list[str]
 
 
-def answer(evidence: Evidence) -> Answer:
-    basis = Basis(evidence, evidence.arms)
-    name = evidence.full_name
-    scores = {arm: found for arm in evidence.arms if (found := basis.by_seed(arm.samples.values()))}
+def answer(selected: SelectedRuns) -> Answer:
+    evaluation = Evaluation(selected, selected.arms)
+    name = selected.full_name
+    scores = {
+        arm: found for arm in selected.arms if (found := evaluation.by_seed(arm.samples.values()))
+    }
     # Methods are ranked on the same seeds, or an unfinished sweep would rank luck.
     seeds = set.intersection(*map(set, scores.values())) if scores else set()
-    gaps = sum(sample.gaps.total() for arm in evidence.arms for sample in arm.samples.values())
+    gaps = sum(sample.gaps.total() for arm in selected.arms for sample in arm.samples.values())
     provisional = [f"Provisional: {counted(gaps, 'trial')} failed or pending."] if gaps else []
     if not seeds:
         return Answer("Too few trials have finished to rank the methods.", provisional)
     means = {arm: fmean(by_seed[seed] for seed in seeds) for arm, by_seed in scores.items()}
     best, *others = sorted(means, key=means.__getitem__, reverse=True)
-    comparisons = compare(basis, [(_on_seeds(best, seeds), other) for other in others])
+    comparisons = compare(evaluation, [(_on_seeds(best, seeds), other) for other in others])
     level = [name(c.other) for c in comparisons if not c.is_real]
-    unranked = [name(arm) for arm in evidence.arms if arm not in means]
+    unranked = [name(arm) for arm in selected.arms if arm not in means]
 
     leads = (
         "ties for the highest score"
@@ -53,7 +55,7 @@ def answer(evidence: Evidence) -> Answer:
     else:
         headline = f"Use {name(best)}: it beats every other method, and the gap is real."
 
-    details = [_score(basis, best, means[best], bool(others))]
+    details = [_score(evaluation, best, means[best], bool(others))]
     if comparisons:
         details += _lead(comparisons[0], name(comparisons[0].other))
     if len(seeds) > 1 and level:
@@ -62,7 +64,7 @@ def answer(evidence: Evidence) -> Answer:
         details.append(_gap_text(floor, f"the floor, {name(floor.other)}") + ".")
     if best.target_access != "none":
         details.append(f"It uses the target's {best.target_access}.")
-    if any(map(basis.predicts_one_class, best.each_run())):
+    if any(map(evaluation.predicts_one_class, best.each_run())):
         details.append(
             "Some of its runs predict one class for every row, so it may not have learnt."
         )
@@ -97,12 +99,12 @@ def _lead(nearest: Comparison, rival: str) -> list[str]:
     return [*lines, f"On a new domain, expect a lead of {interval_text(nearest.on_a_new_domain)}."]
 
 
-def _score(basis: Basis, arm: Arm, mean: float, was_selected: bool) -> str:
+def _score(evaluation: Evaluation, arm: Arm, mean: float, was_selected: bool) -> str:
     count = len(arm.samples)
-    text = f"Mean {basis.metric} {mean:.1f} on {counted(count, 'unseen target')}"
+    text = f"Mean {evaluation.metric} {mean:.1f} on {counted(count, 'unseen target')}"
     if was_selected:
         text += " (selected on these targets, so a little optimistic)"
-    new = basis.estimate(arm.samples.values(), estimator=statistics.on_a_new_domain)
+    new = evaluation.estimate(arm.samples.values(), interval_method=statistics.on_a_new_domain)
     if new and new.variance is not None and count >= _TARGETS_TO_PREDICT:
         text += f"; on a new domain, expect {interval_text(new, signed=False)}"
     return text + "."

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from dgsweep.analysis import statistics
-from dgsweep.analysis.basis import Basis
-from dgsweep.analysis.evidence import Arm
+from dgsweep.analysis.evaluation import Evaluation
+from dgsweep.analysis.selected_runs import Arm
 from dgsweep.analysis.statistics import Estimate
 
 
@@ -25,15 +25,19 @@ class Comparison:
         return self.p_value < statistics.LEVEL
 
 
-def compare(basis: Basis, pairs: Sequence[tuple[Arm, Arm]]) -> list[Comparison]:
+def compare(evaluation: Evaluation, pairs: Sequence[tuple[Arm, Arm]]) -> list[Comparison]:
     """Leaves out the pairs that have no finished seed in common."""
     found = []
     for arm, other in pairs:
         sides = (list(arm.samples.values()), list(other.samples.values()))
-        gap, new = basis.estimate(*sides), basis.estimate(*sides, statistics.on_a_new_domain)
+        gap, new = (
+            evaluation.estimate(*sides),
+            evaluation.estimate(*sides, statistics.on_a_new_domain),
+        )
         if gap and new:
             by_target = (
-                [list(basis.scores(s).values()) for s in pair] for pair in zip(*sides, strict=True)
+                [list(evaluation.scores(s).values()) for s in pair]
+                for pair in zip(*sides, strict=True)
             )
             chance = fmean(statistics.chance_of_beating(*scores) for scores in by_target)
             found.append((arm, other, gap, new, None if gap.variance is None else chance))
@@ -44,5 +48,7 @@ def compare(basis: Basis, pairs: Sequence[tuple[Arm, Arm]]) -> list[Comparison]:
     ]
 
 
-def against_baselines(basis: Basis, arms: Sequence[Arm]) -> list[Comparison]:
-    return compare(basis, [(arm, other) for arm in arms if (other := basis.evidence.baseline(arm))])
+def against_baselines(evaluation: Evaluation, arms: Sequence[Arm]) -> list[Comparison]:
+    return compare(
+        evaluation, [(arm, other) for arm in arms if (other := evaluation.selected.baseline(arm))]
+    )

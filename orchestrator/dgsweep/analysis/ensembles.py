@@ -5,26 +5,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from dgsweep.analysis.basis import Basis
-from dgsweep.analysis.evidence import Arm, Evidence, Run, Sample
+from dgsweep.analysis.evaluation import Evaluation
 from dgsweep.analysis.grid import CELLS_NOTE, interval_text, signed_text
-from dgsweep.analysis.table import Entry, Table, header_of
+from dgsweep.analysis.selected_runs import Arm, Run, Sample, SelectedRuns
+from dgsweep.analysis.table import ScoreCell, Table, header_of
 
 
-def ensemble_table(evidence: Evidence) -> Table:
-    basis = Basis(evidence, evidence.arms)
-    rows: list[list[Entry | str]] = []
-    for arm in evidence.arms:
-        for over in evidence.manifest.sweep.ensembles:
+def ensemble_table(selected: SelectedRuns) -> Table:
+    evaluation = Evaluation(selected, selected.arms)
+    rows: list[list[ScoreCell | str]] = []
+    for arm in selected.arms:
+        for over in selected.manifest.sweep.ensembles:
             if not (joint := ensemble(arm, over)):
                 continue
             ours, plain = list(joint.samples.values()), list(arm.samples.values())
-            gain = (basis.mean(ours) or 0) - (basis.mean(plain) or 0)
-            interval = interval_text(basis.estimate(ours, plain)) if over == "orderings" else "–"
-            scores = [*(basis.entry([sample]) for sample in ours), basis.entry(ours)]
+            gain = (evaluation.mean(ours) or 0) - (evaluation.mean(plain) or 0)
+            interval = (
+                interval_text(evaluation.estimate(ours, plain)) if over == "orderings" else "–"
+            )
+            scores = [
+                *(evaluation.score_cell([sample]) for sample in ours),
+                evaluation.score_cell(ours),
+            ]
             rows.append(
                 [
-                    evidence.full_name(arm),
+                    selected.full_name(arm),
                     arm.target_access,
                     over,
                     *scores,
@@ -33,13 +38,13 @@ def ensemble_table(evidence: Evidence) -> Table:
                 ]
             )
     notes = [
-        basis.describe(),
+        evaluation.describe(),
         CELLS_NOTE,
         "The gain is over the mean of the ensemble's members. All the seeds make one ensemble,"
         " which has no interval. For a method of one source, the orderings are its sources.",
     ]
     header = header_of(
-        ["method", "target access", "over"], evidence.targets, ["mean", "gain", "95% interval"]
+        ["method", "target access", "over"], selected.targets, ["mean", "gain", "95% interval"]
     )
     return Table(
         key="ensembles", title="Ensembles", header=header, rows=rows, notes=notes, text_columns=3

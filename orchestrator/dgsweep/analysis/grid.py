@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from dgsweep.analysis.basis import ONE_CLASS, Basis
-from dgsweep.analysis.evidence import Arm, Sample
+from dgsweep.analysis.evaluation import ONE_CLASS, Evaluation
+from dgsweep.analysis.selected_runs import Arm, Sample
 from dgsweep.analysis.statistics import Estimate
-from dgsweep.analysis.table import Entry, Figure, Table, header_of
+from dgsweep.analysis.table import Figure, ScoreCell, Table, header_of
 from dgsweep.store.manifest import Ordering
 
 NOT_RUN = "not run"
@@ -15,7 +15,7 @@ CELLS_NOTE = "Cells: mean ± standard deviation (seeds)."
 
 
 @dataclass(frozen=True)
-class Row:
+class GridRow:
     name: str
     access: str
     # For each column, the samples whose mean it shows; None if the sweep has no such trials.
@@ -23,26 +23,30 @@ class Row:
 
 
 def grid(
-    basis: Basis,
+    evaluation: Evaluation,
     key: str,
     title: str,
     columns: Sequence[str],
-    rows: Sequence[Row],
+    rows: Sequence[GridRow],
     notes: Iterable[str] = (),
 ) -> Table:
-    body: list[list[Entry | str]] = [[row.name, row.access] for row in rows]
+    body: list[list[ScoreCell | str]] = [[row.name, row.access] for row in rows]
     for column in range(len(columns)):
         present = {at: cell for at, row in enumerate(rows) if (cell := row.cells[column])}
-        bold = dict(zip(present, basis.level_with_best(list(present.values())), strict=True))
+        bold = dict(zip(present, evaluation.level_with_best(list(present.values())), strict=True))
         for at, line in enumerate(body):
             line.append(
-                basis.entry(present[at], bold[at]) if at in present else Entry(remark=NOT_RUN)
+                evaluation.score_cell(present[at], bold[at])
+                if at in present
+                else ScoreCell(remark=NOT_RUN)
             )
-    entries = [entry for line in body for entry in line if isinstance(entry, Entry)]
-    legend = [basis.describe(), CELLS_NOTE]
-    if any(entry.bold for entry in entries):
+    entries = [
+        score_cell for line in body for score_cell in line if isinstance(score_cell, ScoreCell)
+    ]
+    legend = [evaluation.describe(), CELLS_NOTE]
+    if any(score_cell.bold for score_cell in entries):
         legend.append("Bold: not distinguishable from the column's best (paired, Holm, 5%).")
-    if any(ONE_CLASS in entry.remark for entry in entries):
+    if any(ONE_CLASS in score_cell.remark for score_cell in entries):
         legend.append(f'"{ONE_CLASS}": a run predicts the same class for every row.')
     header = header_of(["method", "target access"], columns)
     return Table(
@@ -51,17 +55,17 @@ def grid(
 
 
 def grid_of_targets(
-    basis: Basis, key: str, title: str, names: Mapping[Arm, str], notes: Iterable[str]
+    evaluation: Evaluation, key: str, title: str, names: Mapping[Arm, str], notes: Iterable[str]
 ) -> Table:
     """A row for each arm, and a column for each target and for their mean."""
-    targets = basis.evidence.targets
+    targets = evaluation.selected.targets
     columns = [[target] for target in targets] + ([targets] if len(targets) > 1 else [])
     rows = [
-        Row(name, arm.target_access, [[arm.samples[t] for t in column] for column in columns])
+        GridRow(name, arm.target_access, [[arm.samples[t] for t in column] for column in columns])
         for arm, name in names.items()
     ]
     headings = header_of([], targets, ["mean"])[: len(columns)]
-    return grid(basis, key, title, headings, rows, notes)
+    return grid(evaluation, key, title, headings, rows, notes)
 
 
 def interval_text(estimate: Estimate | None, signed: bool = True) -> str:

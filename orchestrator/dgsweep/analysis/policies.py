@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
-from dgsweep.analysis.basis import Basis
-from dgsweep.analysis.evidence import Arm, Sample, pooled
+from dgsweep.analysis.evaluation import Evaluation
+from dgsweep.analysis.selected_runs import Arm, Sample, pooled
 from dgsweep.analysis.selection import rank_sources
 from dgsweep.store.manifest import RANKED, Ordering
 
@@ -16,22 +16,22 @@ ANTI_CURRICULUM_ORACLE, CURRICULUM_ORACLE = "anti-curriculum, oracle", "curricul
 BEST = "best, oracle"
 
 
-def under_policy(basis: Basis, arm: Arm, policy: str) -> Arm | None:
+def under_policy(evaluation: Evaluation, arm: Arm, policy: str) -> Arm | None:
     """None if the sweep lacks the runs that the policy needs."""
-    for other in basis.evidence.arms_of(arm.architecture):
+    for other in evaluation.selected.arms_of(arm.architecture):
         if (other.label, other.policy) == (arm.label, policy):
             return other
     samples = {}
     for target in arm.samples:
-        options = basis.evidence.by_ordering(arm, target)
-        sample = POLICIES[policy](basis, arm, options) if options else None
+        options = evaluation.selected.by_ordering(arm, target)
+        sample = POLICIES[policy](evaluation, arm, options) if options else None
         if sample is None:
             return None
         samples[target] = sample
     return replace(arm, samples=samples, policy=policy, oracle=arm.oracle or "oracle" in policy)
 
 
-def _source_picked(basis: Basis, arm: Arm, options: dict[Ordering, Sample]) -> Sample:
+def _source_picked(evaluation: Evaluation, arm: Arm, options: dict[Ordering, Sample]) -> Sample:
     """By validation on all the sources, and not only the last."""
     every = pooled(list(options.values()))
     picks = {
@@ -40,25 +40,25 @@ def _source_picked(basis: Basis, arm: Arm, options: dict[Ordering, Sample]) -> S
     return replace(every, runs=picks)
 
 
-def _best(basis: Basis, arm: Arm, options: dict[Ordering, Sample]) -> Sample:
-    best = max(options.values(), key=lambda sample: basis.mean([sample]) or -1)
+def _best(evaluation: Evaluation, arm: Arm, options: dict[Ordering, Sample]) -> Sample:
+    best = max(options.values(), key=lambda sample: evaluation.mean([sample]) or -1)
     return replace(best, gaps=pooled(list(options.values())).gaps)
 
 
 def _ranked(
-    basis: Basis, arm: Arm, options: dict[Ordering, Sample], step: int, oracle: bool
+    evaluation: Evaluation, arm: Arm, options: dict[Ordering, Sample], step: int, oracle: bool
 ) -> Sample | None:
     """Hardest source first if `step` is 1, and easiest first if it is −1."""
-    study, every = basis.evidence.study, pooled(list(options.values()))
-    singles = _single_source_stages(basis, arm, every)
+    study, every = evaluation.selected.study, pooled(list(options.values()))
+    singles = _single_source_stages(evaluation, arm, every)
     if not singles:
         return None
     if oracle:
-        rows = basis.rows(every)
+        rows = evaluation.rows(every)
 
         def ease(source: str) -> float:
             records = (study.record(keys[source]) for keys in singles.values())
-            return fmean(study.scorer.score(record, rows, basis.metric) for record in records)
+            return fmean(study.scorer.score(record, rows, evaluation.metric) for record in records)
 
         return options.get(tuple(sorted(every.sources, key=ease))[::step])
     orders = {seed: rank_sources(study, keys)[::step] for seed, keys in singles.items()}
@@ -67,22 +67,24 @@ def _ranked(
     return replace(every, runs={seed: options[order].runs[seed] for seed, order in orders.items()})
 
 
-def _single_source_stages(basis: Basis, arm: Arm, every: Sample) -> dict[int, dict[str, str]]:
+def _single_source_stages(
+    evaluation: Evaluation, arm: Arm, every: Sample
+) -> dict[int, dict[str, str]]:
     """By seed and source: the `single` method's stages, or else the first of the arm's chains."""
-    arms = sorted(basis.evidence.arms_of(arm.architecture), key=lambda a: a.label != a.method)
+    arms = sorted(evaluation.selected.arms_of(arm.architecture), key=lambda a: a.label != a.method)
     single = next((other for other in arms if other.kind.ranks_sources), None)
     runs = single.samples[every.target].runs if single else every.runs
     found = {}
     for seed in every.runs.keys() & runs.keys():
         keys = {run.trial.ordering[0]: run.trial.stages[0] for run in runs[seed]}
         if len(keys) == len(every.sources) and all(
-            map(basis.evidence.study.has_record, keys.values())
+            map(evaluation.selected.study.has_record, keys.values())
         ):
             found[seed] = {source: keys[source] for source in every.sources}
     return dict(sorted(found.items()))
 
 
-POLICIES: dict[str, Callable[[Basis, Arm, dict[Ordering, Sample]], Sample | None]] = {
+POLICIES: dict[str, Callable[[Evaluation, Arm, dict[Ordering, Sample]], Sample | None]] = {
     SOURCE_PICKED: _source_picked,
     ANTI_CURRICULUM: partial(_ranked, step=1, oracle=False),
     CURRICULUM: partial(_ranked, step=-1, oracle=False),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import safetensors.numpy
 
-from dgsweep.analysis.evidence import Evidence, Run
+from dgsweep.analysis.selected_runs import Run, SelectedRuns
 from dgsweep.store.checksums import is_damaged
 
 
@@ -24,9 +24,9 @@ class Features:
         return _probe(self.values[self.in_target], self.labels[self.in_target])
 
 
-def features_of(evidence: Evidence, run: Run, name: str) -> Features | None:
+def features_of(selected: SelectedRuns, run: Run, name: str) -> Features | None:
     """The stored sample of one representation, over the run's sources and its target."""
-    study, trial = evidence.study, run.trial
+    study, trial = selected.study, run.trial
     data = study.store.features.read(trial.stages[-1])
     if not data or is_damaged(data):
         return None
@@ -37,7 +37,7 @@ def features_of(evidence: Evidence, run: Run, name: str) -> Features | None:
     if name not in stored:
         return None
     domains = study.scorer.domains[stored["rows"]]
-    numbers = [evidence.manifest.domains.index(each) for each in (*trial.sources, trial.target)]
+    numbers = [selected.manifest.domains.index(each) for each in (*trial.sources, trial.target)]
     # Equal numbers from each domain, so that guessing the largest gains nothing.
     size = min(np.count_nonzero(domains == number) for number in numbers)
     parts = [np.flatnonzero(domains == number) for number in numbers]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dgsweep.analysis.answer import Answer, answer
-from dgsweep.analysis.basis import Basis
 from dgsweep.analysis.ensembles import ensemble_table
-from dgsweep.analysis.evidence import Evidence
+from dgsweep.analysis.evaluation import Evaluation
 from dgsweep.analysis.search import search_table
+from dgsweep.analysis.selected_runs import SelectedRuns
 from dgsweep.analysis.selection import RULES
 from dgsweep.analysis.sources import source_tables
 from dgsweep.analysis.study import Study
@@ -56,17 +56,17 @@ class Report(Outline):
     def __init__(self, study: Study) -> None:
         self.manifest = study.manifest
         rules = (RULES[choose("rule", name, RULES, ())] for name in self.manifest.select)
-        self.evidence, *self._other_rules = (Evidence(study, rule) for rule in rules)
+        self.selected, *self._other_rules = (SelectedRuns(study, rule) for rule in rules)
         self.title = self.manifest.name
         self.data = f"Data: {self.manifest.data}, {self.manifest.description}."
 
     @cached_property
     def answer(self) -> Answer:
-        return answer(self.evidence)
+        return answer(self.selected)
 
     @cached_property
     def architectures(self) -> list[ArchitectureTables]:
-        return _by_architecture(self.evidence)
+        return _by_architecture(self.selected)
 
     @cached_property
     def summary(self) -> list[Table]:
@@ -75,7 +75,7 @@ class Report(Outline):
 
     @cached_property
     def sections(self) -> list[Section]:
-        each, targets = self.architectures, self.evidence.targets
+        each, targets = self.architectures, self.selected.targets
         orderings = [a.by_policy() for a in each] + [
             a.by_ordering(t) for a in each for t in targets
         ]
@@ -83,17 +83,21 @@ class Report(Outline):
             ("scores", "Scores", self.summary),
             ("gaps", "Are the gaps real?", [a.against_baselines() for a in each]),
             ("details", "Details", [t for a in each for t in (a.in_detail(), a.chosen_settings())]),
-            ("search", "The search", [search_table(self.evidence)]),
+            ("search", "The search", [search_table(self.selected)]),
             ("orderings", "Orderings", orderings),
-            ("sources", "Single sources", source_tables(Basis(self.evidence, self.evidence.arms))),
-            ("ensembles", "Ensembles", [ensemble_table(self.evidence)]),
+            (
+                "sources",
+                "Single sources",
+                source_tables(Evaluation(self.selected, self.selected.arms)),
+            ),
+            ("ensembles", "Ensembles", [ensemble_table(self.selected)]),
         ]
         if self.manifest.data in _SUITES_OF_THE_PAPERS:
             from dgsweep.analysis.papers.claims import claims_table
             from dgsweep.analysis.papers.tables import paper_tables
 
-            sections.append(("claims", "Claims", [claims_table(self.evidence)]))
-            sections.append(("papers", "The papers' tables", list(paper_tables(self.evidence))))
+            sections.append(("claims", "Claims", [claims_table(self.selected)]))
+            sections.append(("papers", "The papers' tables", list(paper_tables(self.selected))))
         filled = ((key, title, [t for t in tables if t.rows]) for key, title, tables in sections)
         return [Section(key, title, tables) for key, title, tables in filled if tables]
 
@@ -102,5 +106,5 @@ class Report(Outline):
         return [("", self)]
 
 
-def _by_architecture(evidence: Evidence) -> list[ArchitectureTables]:
-    return [ArchitectureTables(evidence, name) for name in evidence.architectures]
+def _by_architecture(selected: SelectedRuns) -> list[ArchitectureTables]:
+    return [ArchitectureTables(selected, name) for name in selected.architectures]

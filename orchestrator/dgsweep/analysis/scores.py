@@ -16,7 +16,7 @@ VALIDATION = (Split.VALIDATION,)
 
 def unseen(splits: tuple[Split, ...], *records: Record) -> tuple[Split, ...]:
     """Those of the target's splits that none of the stages read as unlabelled text."""
-    read = {record.about.get("unlabelled", {}).get("split") for record in records}
+    read = {record.metadata.get("unlabelled", {}).get("split") for record in records}
     return tuple(split for split in splits if split.name.lower() not in read)
 
 
@@ -48,7 +48,7 @@ class Scorer:
     def score(self, record: Record, rows: np.ndarray, metric: Metric, output: str = FINAL) -> float:
         """Not a number if there are no rows, or a language model was not asked about them."""
         if not len(rows) or (
-            "target_only" in record.about and not np.isin(rows, record.rows).all()
+            "target_only" in record.metadata and not np.isin(rows, record.rows).all()
         ):
             return float("nan")
         return metric.score(self.labels[rows], self.predictions(record, rows, output))

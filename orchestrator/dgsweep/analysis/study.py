@@ -67,7 +67,7 @@ class Study:
     def attention(self, key: str, domain: str) -> list[list[tuple[str, float]]]:
         """Each word and its weight, for the domain's sample texts."""
         number = self.manifest.domains.index(domain)
-        texts = self.record(key).about["attention"]
+        texts = self.record(key).metadata["attention"]
         own = (text for text in texts if self.scorer.domains[text["row"]] == number)
         return [list(zip(text["words"], text["weights"], strict=True)) for text in own]
 
@@ -77,8 +77,8 @@ class Study:
             name: self.scorer.score(record, self.scorer.rows(name, (), held_out), self.metric)
             for name in self.manifest.domains
         }
-        curve = tuple(point["validation_accuracy"] for point in record.about["curve"])
-        return StageSummary(record.about["seconds"], curve, scores)
+        curve = tuple(point["validation_accuracy"] for point in record.metadata["curve"])
+        return StageSummary(record.metadata["seconds"], curve, scores)
 
     @cached_property
     def cells(self) -> dict[Cell, list[Trial]]:

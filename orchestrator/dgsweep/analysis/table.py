@@ -6,7 +6,7 @@ from typing import Self
 
 
 @dataclass(frozen=True)
-class Entry:
+class ScoreCell:
     """A score in a table: the mean over seeds, their standard deviation and their number."""
 
     mean: float | None = None
@@ -54,7 +54,7 @@ class Table:
     key: str = ""
     title: str
     header: list[str]
-    rows: list[list[Entry | str]]
+    rows: list[list[ScoreCell | str]]
     notes: list[str] = field(default_factory=list)
     # How many columns, from the left, are words and not numbers.
     text_columns: int = 1

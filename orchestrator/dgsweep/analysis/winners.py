@@ -3,19 +3,19 @@
 from dataclasses import asdict
 from typing import Any
 
-from dgsweep.analysis.evidence import Evidence
+from dgsweep.analysis.selected_runs import SelectedRuns
 from dgsweep.store.manifest import Manifest, Trial
 from dgsweep_trainers.settings import OWN
 
 
-def winning_sweeps(evidence: Evidence) -> list[tuple[str, dict[str, Any]]]:
+def winning_sweeps(selected: SelectedRuns) -> list[tuple[str, dict[str, Any]]]:
     """A name and a sweep for each target, architecture and method, and each of its winners."""
     groups: dict[tuple[str, ...], list[Trial]] = {}
-    for cell, trials in evidence.study.cells.items():
-        if selection := evidence.selection(cell):
+    for cell, trials in selected.study.cells.items():
+        if selection := selected.selection(cell):
             key = (cell.target, cell.architecture, cell.label, selection.settings)
             groups.setdefault(key, []).append(trials[0]._replace(settings=selection.settings))
-    return [(" ".join(key[:3]), _sweep(evidence.manifest, own)) for key, own in groups.items()]
+    return [(" ".join(key[:3]), _sweep(selected.manifest, own)) for key, own in groups.items()]
 
 
 def sweep_of_trial(manifest: Manifest, trial: Trial) -> dict[str, Any]:

@@ -16,11 +16,11 @@ def main() -> None:
     """
 
 
-for command in (sweeping.run, sweeping.plan, sweeping.data):
+for command in (sweeping.init, sweeping.run, sweeping.plan, sweeping.data):
     main.add_command(command)
 for command in (reading.status, reading.results, reading.report, reading.publish):
     main.add_command(command)
 for command in (serving.export, serving.predict):
     main.add_command(command)
-for command in (launching.init, launching.launch, launching.attach, launching.down):
+for command in (launching.launch, launching.attach, launching.down):
     main.add_command(command)

@@ -49,6 +49,10 @@ def _message(error: Exception) -> str:
     return str(error)
 
 
+def say(text: str, nl: bool = True, err: bool = False) -> None:
+    click.echo(printable(text), nl=nl, err=err)
+
+
 def console(stderr: bool = False) -> "Console":
     from rich.console import Console
 

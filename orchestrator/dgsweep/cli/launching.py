@@ -1,15 +1,14 @@
-"""Commands that set up, start and end clusters."""
+"""Commands that start and end clusters."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from dgsweep.errors import InputError
-from dgsweep.wording import printable
+from dgsweep.cli.base import say
 
 if TYPE_CHECKING:
-    from dgsweep.launch.site import Site
+    from dgsweep.launch.provider import Provider
 
 _to_option = click.option(
     "--to",
@@ -18,40 +17,11 @@ _to_option = click.option(
 )
 
 
-def _say(text: str) -> None:
-    click.echo(printable(text))
-
-
-def _site(cluster: str, to_launch: bool = True, **settings: Any) -> "Site":
+def _provider(cluster: str, to_launch: bool = True, **settings: Any) -> "Provider":
     from dgsweep.launch.cluster_file import read_cluster_file
-    from dgsweep.launch.lifecycle import open_site
+    from dgsweep.launch.lifecycle import open_provider
 
-    return open_site(read_cluster_file(cluster, to_launch).overriding(**settings))
-
-
-@click.command()
-@click.argument("data", required=False)
-@click.option(
-    "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Such as data.text=body."
-)
-def init(data: str | None, overrides: tuple[str, ...]) -> None:
-    """Write sweep.yaml and the cluster files here, keeping any that exist.
-
-    With DATA (a file, a folder, a pattern or an hf:// path), the sweep suits it and this machine.
-    """
-    from dgsweep.execution.machines import allotted_cpus
-    from dgsweep.launch.starter import DEMO_SWEEP, starter_sweep
-    from dgsweep.launch.templates import SWEEP_FILE, write_templates
-
-    if overrides and not (data and all(each.lower().startswith("data.") for each in overrides)):
-        raise InputError("init takes --set for DATA alone, such as data.text=body; edit the rest")
-    if data and Path(SWEEP_FILE).exists():
-        raise InputError(f"{SWEEP_FILE} exists; remove or rename it, or run this in another folder")
-    text, notes = starter_sweep(data, overrides, allotted_cpus()) if data else (DEMO_SWEEP, [])
-    for note in notes:
-        _say(note)
-    for path, written in write_templates(Path(), text):
-        _say(f"Wrote {path}" if written else f"Kept {path}, which exists")
+    return open_provider(read_cluster_file(cluster, to_launch).overriding(**settings))
 
 
 @click.command()
@@ -96,13 +66,13 @@ def launch(
     from dgsweep.launch.lifecycle import Launch
     from dgsweep.sweeps.parts import load_programme
 
-    site = _site(cluster, max_hours=max_hours, ssh_from=ssh_from)
-    planned = Launch(site, load_programme(source, overrides), out, to, keep, _say)
+    provider = _provider(cluster, max_hours=max_hours, ssh_from=ssh_from)
+    planned = Launch(provider, load_programme(source, overrides), out, to, keep, say)
     if not dry_run:
         planned.check()
-    _say(planned.describe())
+    say(planned.describe())
     if dry_run:
-        _say("This was a dry run: nothing was contacted or started.")
+        say("This was a dry run: nothing was contacted or started.")
         return
     if not yes:
         click.confirm("Launch?", abort=True)
@@ -116,7 +86,7 @@ def attach(cluster: str, to: Path | None) -> None:
     """Follow a cluster's job to its end and fetch its report. Ctrl-C leaves the job running."""
     from dgsweep.launch import lifecycle
 
-    click.get_current_context().exit(lifecycle.attach(_site(cluster), to, _say))
+    click.get_current_context().exit(lifecycle.attach(_provider(cluster), to, say))
 
 
 @click.command()
@@ -126,5 +96,5 @@ def down(cluster: str) -> None:
     from dgsweep.launch import lifecycle
 
     click.get_current_context().exit(
-        0 if lifecycle.down(_site(cluster, to_launch=False), _say) else 1
+        0 if lifecycle.down(_provider(cluster, to_launch=False), say) else 1
     )

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from dgsweep.cli.base import console
-from dgsweep.wording import printable
+from dgsweep.cli.base import console, say
 
 sweep_option = click.option(
     "--sweep",
@@ -25,14 +24,14 @@ def status(out: str, sweeps: tuple[str, ...]) -> None:
 
     The exit status is 0 when every trial is done, and otherwise 1.
     """
-    from dgsweep.analysis.collection import Contents
     from dgsweep.analysis.status import sweep_status
+    from dgsweep.analysis.stored_sweep import StoredSweep
     from dgsweep.store.history import other_sweeps
 
-    studies = Contents.open(out, sweeps).studies
+    studies = StoredSweep.open(out, sweeps).studies
     found = list(map(sweep_status, studies))
     others = other_sweeps(studies[0].store, {study.manifest.id for study in studies})
-    click.echo(printable("\n".join([*(each.describe() for each in found), *others])))
+    say("\n".join([*(each.describe() for each in found), *others]))
     click.get_current_context().exit(0 if all(each.complete for each in found) else 1)
 
 
@@ -42,17 +41,17 @@ def status(out: str, sweeps: tuple[str, ...]) -> None:
 @sweep_option
 def results(out: str, form: str, sweeps: tuple[str, ...]) -> None:
     """Print one row per trial."""
-    from dgsweep.analysis.collection import Contents
     from dgsweep.analysis.results import results_table
+    from dgsweep.analysis.stored_sweep import StoredSweep
     from dgsweep.reports.spreadsheet import csv_text
 
-    table = results_table(*Contents.open(out, sweeps).studies)
+    table = results_table(*StoredSweep.open(out, sweeps).studies)
     rows = table.to_pylist()
     if form == "json":
         click.echo("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
     else:
         lines = [table.column_names, *(row.values() for row in rows)]
-        click.echo(printable(csv_text(lines)), nl=False)
+        say(csv_text(lines), nl=False)
 
 
 @click.command()
@@ -74,14 +73,14 @@ def report(out: str, form: str | None, to: Path | None, sweeps: tuple[str, ...])
     if to and form == "terminal":
         raise click.UsageError("--to writes files; choose another --format, or none for all")
 
-    from dgsweep.analysis.collection import Contents
+    from dgsweep.analysis.stored_sweep import StoredSweep
     from dgsweep.reports.documents import FILE_NAMES, Documents
     from dgsweep.reports.terminal import print_answer, print_tables
 
-    found = Contents.open(out, sweeps).report()
+    found = StoredSweep.open(out, sweeps).report()
     if to:
         for path in Documents(found).write(to, [form] if form else list(FILE_NAMES)):
-            click.echo(printable(str(path)))
+            say(str(path))
     elif form and form != "terminal":
         click.echo(Documents(found).text(form).encode(), nl=False)
     else:
@@ -116,4 +115,4 @@ def publish(
     if afresh and not destination.online:
         raise click.UsageError("--afresh is for a W&B project; offline runs are replaced as needed")
     with Publisher(store, destination, afresh, sweeps) as publisher:
-        click.echo(printable(publisher.finish()))
+        say(publisher.finish())

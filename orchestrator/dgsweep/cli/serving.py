@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from dgsweep.cli.base import console
+from dgsweep.cli.base import console, say
 from dgsweep.cli.reading import sweep_option
 from dgsweep.errors import InputError
-from dgsweep.wording import counted, printable
+from dgsweep.wording import counted
 
 
 @click.command()
@@ -24,11 +24,11 @@ from dgsweep.wording import counted, printable
 @sweep_option
 def export(out: str, to: Path, part: str | None, sweeps: tuple[str, ...], **choices: Any) -> None:
     """Train the best method on all domains, and save it with a model card."""
-    from dgsweep.analysis.collection import Contents
+    from dgsweep.analysis.stored_sweep import StoredSweep
     from dgsweep.serving.export import export_model
 
-    export_model(Contents.open(out, sweeps).part(part), to, console(stderr=True), **choices)
-    click.echo(printable(str(to)))
+    export_model(StoredSweep.open(out, sweeps).part(part), to, console(stderr=True), **choices)
+    say(str(to))
 
 
 @click.command()
@@ -85,4 +85,4 @@ def predict(
     for reason, lines in found.sheet.skipped.items():
         notes.append(f"Left out: {counted(len(lines), 'row')}, {reason}.")
     for note in [*notes, *found.notes]:
-        click.echo(printable(note), err=True)
+        say(note, err=True)

@@ -1,12 +1,14 @@
-"""Commands that take a sweep."""
+"""Commands that make or take a sweep."""
 
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
-from dgsweep.cli.base import console
+from dgsweep.cli.base import console, say
+from dgsweep.errors import InputError
 from dgsweep.wording import printable
 
 _out_option = click.option("--out", metavar="DIR", help="The store.  [default: runs/SWEEP]")
@@ -37,7 +39,7 @@ def run(
     programme, store = open_sweep(source, overrides, out)
     contents = run_and_publish(programme, store, console(stderr=True), address, in_process)
     statuses, report = list(map(sweep_status, contents.studies)), contents.report()
-    click.echo(printable("\n".join(status.describe() for status in statuses)))
+    say("\n".join(status.describe() for status in statuses))
     print_answer(report, console())
     print_tables((table for _, part in report.parts for table in part.summary), console())
     click.get_current_context().exit(0 if all(status.complete for status in statuses) else 1)
@@ -49,10 +51,10 @@ def run(
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def plan(source: str, overrides: tuple[str, ...], out: str | None, as_json: bool) -> None:
     """Show what `run` would train and download, without doing either."""
+    from dgsweep.planning.summary import summarise
     from dgsweep.running import open_sweep
-    from dgsweep.sweeps.outlook import outlook
 
-    found = outlook(*open_sweep(source, overrides, out))
+    found = summarise(*open_sweep(source, overrides, out))
     click.echo(json.dumps(found.to_json(), indent=2) if as_json else printable(found.describe()))
 
 
@@ -61,9 +63,9 @@ def plan(source: str, overrides: tuple[str, ...], out: str | None, as_json: bool
 @click.option("--left-out", is_flag=True, help="Print each row left out, and why, as CSV.")
 def data(source: str, overrides: tuple[str, ...], left_out: bool) -> None:
     """Fetch a sweep's data and models, and describe what was read."""
+    from dgsweep.planning.description import data_tables, left_out_rows
     from dgsweep.reports.spreadsheet import csv_text
     from dgsweep.reports.terminal import print_tables
-    from dgsweep.sweeps.description import data_tables, left_out_rows
     from dgsweep.sweeps.parts import load_programme
 
     sweeps = load_programme(source, overrides).sweeps
@@ -74,4 +76,29 @@ def data(source: str, overrides: tuple[str, ...], left_out: bool) -> None:
     rows = (
         (file, n, why) for why, files in reasons for file, lines in files.items() for n in lines
     )
-    click.echo(printable(csv_text([("file", "line", "reason"), *sorted(rows)])), nl=False)
+    say(csv_text([("file", "line", "reason"), *sorted(rows)]), nl=False)
+
+
+@click.command()
+@click.argument("data", required=False)
+@click.option(
+    "--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Such as data.text=body."
+)
+def init(data: str | None, overrides: tuple[str, ...]) -> None:
+    """Write sweep.yaml and the cluster files here, keeping any that exist.
+
+    With DATA (a file, a folder, a pattern or an hf:// path), the sweep suits it and this machine.
+    """
+    from dgsweep.execution.machines import allotted_cpus
+    from dgsweep.starter.files import SWEEP_FILE, write_templates
+    from dgsweep.starter.sweep_file import DEMO_SWEEP, starter_sweep
+
+    if overrides and not (data and all(each.lower().startswith("data.") for each in overrides)):
+        raise InputError("init takes --set for DATA alone, such as data.text=body; edit the rest")
+    if data and Path(SWEEP_FILE).exists():
+        raise InputError(f"{SWEEP_FILE} exists; remove or rename it, or run this in another folder")
+    text, notes = starter_sweep(data, overrides, allotted_cpus()) if data else (DEMO_SWEEP, [])
+    for note in notes:
+        say(note)
+    for path, written in write_templates(Path(), text):
+        say(f"Wrote {path}" if written else f"Kept {path}, which exists")

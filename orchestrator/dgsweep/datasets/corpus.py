@@ -73,15 +73,15 @@ class Corpus:
     def to_table(self) -> pa.Table:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
         columns = {n: v for n, v in values.items() if isinstance(v, np.ndarray | pa.Array)}
-        about = {name: value for name, value in values.items() if name not in columns}
-        return pa.table(columns, metadata={"about": json.dumps(about)})
+        metadata = {name: value for name, value in values.items() if name not in columns}
+        return pa.table(columns, metadata={"about": json.dumps(metadata)})
 
     @classmethod
     def from_table(cls, table: pa.Table) -> "Corpus":
-        about = json.loads(table.schema.metadata[b"about"])
+        metadata = json.loads(table.schema.metadata[b"about"])
         values: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
-            for name, value in about.items()
+            for name, value in metadata.items()
         }
         values |= {name: table[name].to_numpy() for name in table.column_names if name != "texts"}
         return cls(**values, texts=table["texts"].chunk(0))

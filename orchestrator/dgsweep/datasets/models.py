@@ -187,7 +187,11 @@ class Model:
             raise InputError(f"cannot read the {part} of {self.name}: {reason}") from error
 
     def _inspect(self) -> ModelFacts:
-        from dgsweep_trainers.architectures.pretrained import is_text_encoder, load_model, positions
+        from dgsweep_trainers.architectures.encoder.pretrained import (
+            is_text_encoder,
+            load_model,
+            positions,
+        )
 
         config, tokenizer = self._load("AutoConfig"), self.tokenizer
         # Without its files, transformers builds a tokenizer of special tokens alone.

@@ -53,7 +53,7 @@ def _splits_at_spaces(tokenizer: Any) -> bool:
     splitter = getattr(getattr(tokenizer, "backend_tokenizer", None), "pre_tokenizer", None)
     if splitter is None or any(" " in token for token in tokenizer.get_added_vocab()):
         return False
-    about = json.loads(splitter.__getstate__())
-    first, *others = about.get("pretokenizers", [about])
+    metadata = json.loads(splitter.__getstate__())
+    first, *others = metadata.get("pretokenizers", [metadata])
     marks_first_word = any(step.get("prepend_scheme") == "first" for step in others)
     return first["type"] in _SPLITS_AT_SPACES and not marks_first_word

@@ -15,9 +15,9 @@ from dgsweep.execution.footprint import (
     memory_advice,
 )
 from dgsweep.execution.threads import within_limit
-from dgsweep.sweeps.plan import Plan
-from dgsweep.sweeps.stacks import Stack
-from dgsweep.sweeps.stages import Recipe, Stage
+from dgsweep.planning.plan import Plan
+from dgsweep.planning.stacks import Stack
+from dgsweep.planning.stages import Recipe, Stage
 from dgsweep.sweeps.sweep import Resources
 
 _WORD_LEVEL_GPU_SHARE = 0.25

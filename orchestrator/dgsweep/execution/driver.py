@@ -19,12 +19,12 @@ from dgsweep.execution.footprint import gigabytes
 from dgsweep.execution.machines import cluster_machines
 from dgsweep.execution.messages import Order
 from dgsweep.execution.progress import Progress
-from dgsweep.execution.relay import StoreAccess
 from dgsweep.execution.schedule import Schedule
 from dgsweep.execution.slot import Slot
+from dgsweep.execution.store_proxy import StoreAccess
+from dgsweep.planning.stacks import Stack
+from dgsweep.planning.stage_data import Shared
 from dgsweep.store.store import Store
-from dgsweep.sweeps.stacks import Stack
-from dgsweep.sweeps.stage_data import Shared
 
 _SECONDS_BETWEEN_HEAD_COUNTS = 2
 # Tune holds about 70 kB for every trial until its experiment ends, so a long sweep takes several.

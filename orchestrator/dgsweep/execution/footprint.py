@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dgsweep.sweeps.stage_data import StageData
-from dgsweep.sweeps.stages import Recipe, Stage
-from dgsweep_trainers.architectures.activations import Activations
+from dgsweep.planning.stage_data import StageData
+from dgsweep.planning.stages import Recipe, Stage
+from dgsweep_trainers.architectures.encoder.activations import Activations
 from dgsweep_trainers.architectures.settings import Encoder, WordLevel
 
 # A worker that has imported torch and transformers.

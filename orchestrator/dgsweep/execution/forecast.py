@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from dgsweep.sweeps.stacks import Stack
-from dgsweep.sweeps.stages import Recipe, Stage
+from dgsweep.planning.stacks import Stack
+from dgsweep.planning.stages import Recipe, Stage
 
 # Work that took this long says more of its own pace than of imports and first calls.
 _TELLING_SECONDS = 20

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from dgsweep.errors import DgsweepError
-from dgsweep_trainers.architectures.graphs import forget_graphs
+from dgsweep_trainers.architectures.word_level.graphs import forget_graphs
 
 # What each process's CUDA context and libraries take of the card, beside torch's tensors.
 _CONTEXT_BYTES = 2**29

@@ -12,10 +12,10 @@ from dgsweep.execution.machines import allotted_cpus, available_memory
 from dgsweep.execution.progress import Progress
 from dgsweep.execution.schedule import Schedule
 from dgsweep.execution.train import StackTrainer
+from dgsweep.planning.stacks import Stack
+from dgsweep.planning.stage_data import Shared
+from dgsweep.planning.stages import Stage
 from dgsweep.store.store import Store
-from dgsweep.sweeps.stacks import Stack
-from dgsweep.sweeps.stage_data import Shared
-from dgsweep.sweeps.stages import Stage
 from dgsweep.sweeps.sweep import Resources
 from dgsweep_trainers.runtime import Runtime, tune_process
 
@@ -40,11 +40,11 @@ def take_this_machine(stage: Stage) -> Runtime:
 def run_stacks(
     schedule: Schedule, capacity: Capacity, shared: Shared, store: Store, progress: Progress
 ) -> None:
-    patient = store.patient()
+    retrying = store.retrying()
     while stack := schedule.take():
         demand = capacity.demand(stack)
         tune_process(demand.threads)
-        trainer = StackTrainer(shared, patient, demand, capacity.checkpoint_seconds)
+        trainer = StackTrainer(shared, retrying, demand, capacity.checkpoint_seconds)
         report = trainer.train(stack, partial(progress.advance, stack))
         if report.gpu_fault:
             raise DgsweepError(

@@ -8,18 +8,20 @@ import torch
 from dgsweep.execution import gpus
 from dgsweep.execution.demand import Demand
 from dgsweep.execution.footprint import WORKER_BYTES, Footprint, gigabytes, memory_advice
-from dgsweep.sweeps.stacks import Stack
-from dgsweep.sweeps.stage_data import StageData
-from dgsweep.sweeps.stages import Stage
+from dgsweep.planning.stacks import Stack
+from dgsweep.planning.stage_data import StageData
+from dgsweep.planning.stages import Stage
 from dgsweep_trainers.job import Inheritance, Job, Member
+from dgsweep_trainers.process_group import SINGLE_PROCESS, ProcessGroup
 from dgsweep_trainers.runtime import Runtime
-from dgsweep_trainers.team import ALONE, Team
 
 
-def runtime_for(stage: Stage, demand: Demand, team: Team = ALONE) -> Runtime:
+def runtime_for(
+    stage: Stage, demand: Demand, process_group: ProcessGroup = SINGLE_PROCESS
+) -> Runtime:
     """Whatever the stage's weights leave of the worker's memory is for its activations."""
     device = torch.device("cuda" if demand.gpus else "cpu")
-    footprint = Footprint.of(stage.recipe, len(stage.domains), team.size, device.type)
+    footprint = Footprint.of(stage.recipe, len(stage.domains), process_group.size, device.type)
     memory = gpus.memory_of(demand.gpus) if demand.gpus else demand.memory - WORKER_BYTES
     if demand.gpus and footprint.least > memory:
         raise gpus.GpuError(
@@ -27,7 +29,7 @@ def runtime_for(stage: Stage, demand: Demand, team: Team = ALONE) -> Runtime:
             f" the {torch.cuda.get_device_name()} leaves it {gigabytes(memory)}; raise"
             f" resources.gpus if it is below 1, or {memory_advice(stage.recipe)}"
         )
-    runtime = Runtime.choose(device, stage.recipe.train.precision, team)
+    runtime = Runtime.choose(device, stage.recipe.train.precision, process_group)
     return replace(runtime, activation_bytes=memory - footprint.weights)
 
 

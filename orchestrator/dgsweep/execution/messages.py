@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from dgsweep.execution.demand import Demand
-from dgsweep.sweeps.stacks import Stack
+from dgsweep.planning.stacks import Stack
 
 
 @dataclass(frozen=True, eq=False)

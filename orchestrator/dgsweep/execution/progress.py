@@ -9,8 +9,8 @@ import rich.progress
 from rich.console import Console
 
 from dgsweep.execution.forecast import Forecast
-from dgsweep.sweeps.stacks import Stack
-from dgsweep.sweeps.stages import Stage
+from dgsweep.planning.stacks import Stack
+from dgsweep.planning.stages import Stage
 from dgsweep.wording import printable
 
 _SECONDS_BETWEEN_LINES = 10

@@ -4,19 +4,19 @@ import shlex
 
 from rich.console import Console
 
-from dgsweep.analysis.collection import Contents
+from dgsweep.analysis.stored_sweep import StoredSweep
 from dgsweep.analysis.study import Study
 from dgsweep.execution.demand import Capacity, Machine
 from dgsweep.execution.machines import cluster_machines
 from dgsweep.execution.progress import Progress
 from dgsweep.execution.schedule import Schedule
+from dgsweep.planning.description import reading_notes
+from dgsweep.planning.plan import Plan, make_plan
+from dgsweep.planning.requests import check_requests, requests_to_send
+from dgsweep.planning.stage_data import Shared
 from dgsweep.store.manifest import Manifest
 from dgsweep.store.store import Store
-from dgsweep.sweeps.description import reading_notes
 from dgsweep.sweeps.parts import Programme
-from dgsweep.sweeps.plan import Plan, make_plan
-from dgsweep.sweeps.requests import check_requests, requests_to_send
-from dgsweep.sweeps.stage_data import Shared
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import counted
 
@@ -27,7 +27,7 @@ def run_programme(
     console: Console,
     address: str | None = None,
     in_process: bool = False,
-) -> Contents:
+) -> StoredSweep:
     """Returns this sweep's results, even if another has since been run into the same store."""
     store.check_writable()
     with Progress(console) as progress:
@@ -48,7 +48,7 @@ def run_programme(
                 run.to_the_end(address, in_process)
         finally:
             store.remove_abandoned()
-    return Contents(programme.name, [run.study() for run in runs])
+    return StoredSweep(programme.name, [run.study() for run in runs])
 
 
 def _keep_earlier_sweeps(store: Store, plans: list[Manifest], progress: Progress) -> None:

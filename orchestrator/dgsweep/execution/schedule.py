@@ -11,9 +11,9 @@ from dgsweep.errors import DgsweepError, masked
 from dgsweep.execution.footprint import memory_advice
 from dgsweep.execution.messages import StackReport
 from dgsweep.execution.progress import Progress
+from dgsweep.planning.plan import Plan
+from dgsweep.planning.stacks import Stack, awaited_parents, form_stacks, stages_to_train
 from dgsweep.store.store import Store
-from dgsweep.sweeps.plan import Plan
-from dgsweep.sweeps.stacks import Stack, awaited_parents, form_stacks, stages_to_train
 
 # A stage fails when this many workers have died under it. Losing a whole machine or a parent's
 # weights, as on spot instances or with two drivers, counts a fraction as much.
@@ -43,7 +43,7 @@ class Schedule:
         self._last_discard = time.monotonic()
         self._start_round()
         # A store that refuses the plan is a mistake to report at once; later trouble may pass.
-        self._store = store.patient()
+        self._store = store.retrying()
 
     @property
     def over(self) -> bool:

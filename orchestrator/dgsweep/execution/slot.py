@@ -21,9 +21,9 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dgsweep.execution.demand import Demand
 from dgsweep.execution.messages import Order, StackReport
-from dgsweep.execution.relay import StoreAccess
+from dgsweep.execution.store_proxy import StoreAccess
 from dgsweep.execution.worker import serve
-from dgsweep.sweeps.stage_data import Shared
+from dgsweep.planning.stage_data import Shared
 
 _TRAIN_ENVIRONMENT = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
@@ -121,8 +121,8 @@ class KeptTrainer:
 
 
 class Slot(tune.Trainable):
-    def setup(self, config: dict[str, Any], **site: Any) -> None:
-        self._site = site
+    def setup(self, config: dict[str, Any], **inputs: Any) -> None:
+        self._inputs = inputs
         self._trainer: KeptTrainer | None = None
         self.reset_config(config)
 
@@ -136,7 +136,7 @@ class Slot(tune.Trainable):
                 demand = self._order.demand
                 if self._trainer and self._trainer.workers != demand.workers:
                     self.cleanup()
-                self._trainer = self._trainer or KeptTrainer(demand, **self._site)
+                self._trainer = self._trainer or KeptTrainer(demand, **self._inputs)
                 self._trainer.send(self._order)
                 self._order = None
             assert self._trainer

@@ -17,21 +17,21 @@ from dgsweep.execution.demand import Demand
 from dgsweep.execution.footprint import members_that_fit
 from dgsweep.execution.jobs import failure_cause, job_of, runtime_for
 from dgsweep.execution.messages import StackReport
+from dgsweep.planning.stacks import Stack
+from dgsweep.planning.stage_data import Shared, StageData
+from dgsweep.planning.stages import Stage
 from dgsweep.store.answers import Answers
 from dgsweep.store.checksums import BLANK, with_checksum
-from dgsweep.store.patience import StorageError
 from dgsweep.store.record import Record
+from dgsweep.store.retries import StorageError
 from dgsweep.store.store import Store
-from dgsweep.sweeps.stacks import Stack
-from dgsweep.sweeps.stage_data import Shared, StageData
-from dgsweep.sweeps.stages import Stage
 from dgsweep_trainers.checkpoint import Checkpoints
+from dgsweep_trainers.checksums import checked_parts, from_checked_bytes, to_checked_bytes
 from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
 from dgsweep_trainers.process import release_memory
+from dgsweep_trainers.process_group import SINGLE_PROCESS, ProcessGroup
 from dgsweep_trainers.runtime import Runtime
-from dgsweep_trainers.sealing import seal, sealed_parts, unseal
 from dgsweep_trainers.stack import train_stack
-from dgsweep_trainers.team import ALONE, Team
 
 # Is told the fraction of the most steps that the stack may take, and the seconds so far.
 OnProgress = Callable[[float, float], None]
@@ -51,10 +51,10 @@ class StackTrainer:
         store: Store,
         demand: Demand,
         checkpoint_seconds: float,
-        team: Team = ALONE,
+        process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         self._shared, self._store, self._demand = shared, store, demand
-        self._checkpoint_seconds, self._team = checkpoint_seconds, team
+        self._checkpoint_seconds, self._team = checkpoint_seconds, process_group
         self._version = version("dgsweep")
 
     def train(self, stack: Stack, on_progress: OnProgress) -> StackReport:
@@ -119,7 +119,7 @@ class StackTrainer:
             if outcome.error or self._team.rank:
                 continue
             if outcome.weights:
-                self._store.weights.write(stage.key, seal(outcome.weights))
+                self._store.weights.write(stage.key, to_checked_bytes(outcome.weights))
             # A lost worker or another driver may have written it since the stack was formed.
             if self._store.read_record(stage.key) is None:
                 self._write_record(stage, outcome, data, job.runtime, done)
@@ -131,9 +131,9 @@ class StackTrainer:
         """A larger stack is short, and reruns whole."""
         if len(stack.stages) > 1:
             return None
-        shelf, [key] = self._store.checkpoints, stack.keys
-        read, write = partial(shelf.read, key), partial(shelf.write_parts, key)
-        return Checkpoints(read, write, self._checkpoint_seconds, encode=sealed_parts)
+        files, [key] = self._store.checkpoints, stack.keys
+        read, write = partial(files.read, key), partial(files.write_parts, key)
+        return Checkpoints(read, write, self._checkpoint_seconds, encode=checked_parts)
 
     def _job(self, stack: Stack, data: StageData) -> Job:
         parents = {stage.parent for stage in stack.stages}
@@ -146,7 +146,7 @@ class StackTrainer:
     def _inheritance(self, parent: Stage, data: StageData) -> Inheritance:
         if (saved := self._store.weights.read(parent.key)) is None:
             raise _WeightsGone
-        if (weights := unseal(saved)) is None:
+        if (weights := from_checked_bytes(saved)) is None:
             self._store.weights.discard([parent.key])
             raise _WeightsGone
         return Inheritance(weights, data.train(parent), parent.depth)
@@ -156,7 +156,7 @@ class StackTrainer:
         return Request(
             scored=data.texts[data.scored_rows(stage)],
             weights=stage.key in stack.keep_weights,
-            heirs=stack.heirs.get(stage.key, ()),
+            child_methods=stack.child_methods.get(stage.key, ()),
             epochs=stage.recipe.epochs,
             attention=data.texts[data.attention_rows()] if data.vocabulary else None,
             features=data.texts[data.feature_rows(stage)] if is_encoder else None,
@@ -179,7 +179,7 @@ class StackTrainer:
             )
         recipe = stage.recipe
         attended = zip(data.attention_rows().tolist(), outcome.attention or [], strict=False)
-        about: dict[str, Any] = {
+        metadata: dict[str, Any] = {
             "parent": stage.parent.key if stage.parent else None,
             "stack": mates,
             "domains": stage.domains,
@@ -199,13 +199,13 @@ class StackTrainer:
             "runtime": runtime.describe() | {"dgsweep": self._version},
         }
         if recipe.method.scores_target_only:
-            about["target_only"] = stage.target
+            metadata["target_only"] = stage.target
         if stage.adapts_to:
             split, rows = data.unlabelled_split(stage).name.lower(), data.unlabelled_rows(stage)
-            about["unlabelled"] = {"domain": stage.target, "split": split, "rows": len(rows)}
+            metadata["unlabelled"] = {"domain": stage.target, "split": split, "rows": len(rows)}
         # The record goes last: it is what marks the stage as done.
         self._store.write_record(
-            stage.key, Record(about, data.scored_rows(stage), outcome.probabilities)
+            stage.key, Record(metadata, data.scored_rows(stage), outcome.probabilities)
         )
 
 

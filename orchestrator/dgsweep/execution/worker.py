@@ -14,11 +14,11 @@ import ray.train
 
 from dgsweep.datasets.inputs import ROWS
 from dgsweep.execution.messages import Order, StackReport
+from dgsweep.planning.stage_data import Shared
 from dgsweep.store.store import Store
-from dgsweep.sweeps.stage_data import Shared
 
 if TYPE_CHECKING:
-    from dgsweep_trainers.team import Team
+    from dgsweep_trainers.process_group import ProcessGroup
 
 
 def serve(config: dict[str, Any]) -> None:
@@ -31,11 +31,13 @@ def serve(config: dict[str, Any]) -> None:
         from dgsweep.execution.gpus import GpuError
 
         try:
-            with _joined_team(config["folder"], on_gpu=bool(config["gpus"])) as team:
+            with _joined_process_group(
+                config["folder"], on_gpu=bool(config["gpus"])
+            ) as process_group:
                 store = config["access"].open()
                 while True:
-                    report = _train(slot.recv(), config["shared"], store, team, slot)
-                    if team.rank == 0 or report.traceback:
+                    report = _train(slot.recv(), config["shared"], store, process_group, slot)
+                    if process_group.rank == 0 or report.traceback:
                         slot.send(report)
         except GpuError as error:
             slot.recv()
@@ -43,7 +45,7 @@ def serve(config: dict[str, Any]) -> None:
 
 
 def _train(
-    order: Order, shared: Shared, store: Store, team: "Team", slot: Connection
+    order: Order, shared: Shared, store: Store, process_group: "ProcessGroup", slot: Connection
 ) -> StackReport:
     from dgsweep.execution.train import StackTrainer
     from dgsweep_trainers.runtime import tune_process
@@ -51,32 +53,37 @@ def _train(
     tune_process(order.demand.threads)
     names = (ROWS, *order.stack.stages[0].recipe.tables)
     shared = replace(shared, tables={name: ray.get(shared.tables[name]) for name in names})
-    trainer = StackTrainer(shared, store, order.demand, order.checkpoint_seconds, team)
-    return trainer.train(order.stack, lambda *progress: None if team.rank else slot.send(progress))
+    trainer = StackTrainer(shared, store, order.demand, order.checkpoint_seconds, process_group)
+    return trainer.train(
+        order.stack, lambda *progress: None if process_group.rank else slot.send(progress)
+    )
 
 
 @contextlib.contextmanager
-def _joined_team(folder: str, on_gpu: bool) -> Iterator["Team"]:
+def _joined_process_group(folder: str, on_gpu: bool) -> Iterator["ProcessGroup"]:
     """The workers share a machine, so they meet in a file and talk over loopback."""
     import torch.distributed as dist
 
     from dgsweep.execution.gpus import take_gpu
-    from dgsweep_trainers.team import Team
+    from dgsweep_trainers.process_group import ProcessGroup
 
     context = ray.train.get_context()
-    team = Team(context.get_world_rank(), context.get_world_size())
+    process_group = ProcessGroup(context.get_world_rank(), context.get_world_size())
     if on_gpu:
-        take_gpu(team.rank)
-    if team.size == 1:
-        yield team
+        take_gpu(process_group.rank)
+    if process_group.size == 1:
+        yield process_group
         return
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ[name] = "lo" if sys.platform == "linux" else "lo0"
     meeting = Path(folder, "team").as_uri()
     dist.init_process_group(
-        "nccl" if on_gpu else "gloo", meeting, rank=team.rank, world_size=team.size
+        "nccl" if on_gpu else "gloo",
+        meeting,
+        rank=process_group.rank,
+        world_size=process_group.size,
     )
     try:
-        yield team
+        yield process_group
     finally:
         dist.destroy_process_group()

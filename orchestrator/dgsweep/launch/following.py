@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dgsweep.errors import DgsweepError
-from dgsweep.launch.cargo import with_own_paths
-from dgsweep.launch.messages import LOG, REPORT, Job, Status
-from dgsweep.launch.site import Site
+from dgsweep.launch.bundle import with_own_paths
+from dgsweep.launch.messages import LOG, REPORT, ClusterJob, Status
+from dgsweep.launch.provider import Provider
 from dgsweep.reports.documents import write_report
 
 POLL_SECONDS = 2.0
@@ -22,8 +22,8 @@ _RAYS_PREAMBLE = re.compile(r"-- Runtime env is setting up|^Running entrypoint f
 
 
 class Follower:
-    def __init__(self, site: Site, say: Callable[[str], None]) -> None:
-        self._site, self._say = site, say
+    def __init__(self, provider: Provider, say: Callable[[str], None]) -> None:
+        self._provider, self._say = provider, say
         self._seen: Status | None = None
         self._shown = self._quiet_polls = 0
 
@@ -41,22 +41,22 @@ class Follower:
                 connected = False
             time.sleep(POLL_SECONDS)
 
-    def collect(self, status: Status, job: Job) -> None:
+    def collect(self, status: Status, job: ClusterJob) -> None:
         """`job` is this computer's own, so that the cluster cannot choose where files land."""
         if status.ending:
             self._say(status.ending)
-        self._site.fetch_store(job)
-        if status.has_report and (archive := self._site.read_mail(REPORT)):
+        self._provider.fetch_store(job)
+        if status.has_report and (archive := self._provider.read_mail(REPORT)):
             write_report(Path(job.report_to), _report_files(archive, job))
             self._say(f"The report is in {job.report_to}.")
             self._say(f"The results are in {job.store_to or job.store}.")
 
     def _poll(self) -> Status:
         # Asked first, because a job that ends posts its status before its cluster goes.
-        gone = self._quiet_polls >= _QUIET_POLLS_BEFORE_A_CHECK and not self._site.is_up()
-        status = self._site.status()
+        gone = self._quiet_polls >= _QUIET_POLLS_BEFORE_A_CHECK and not self._provider.is_up()
+        status = self._provider.status()
         if status is None:
-            raise DgsweepError(f"the cluster {self._site.cluster.name} has no job on record")
+            raise DgsweepError(f"the cluster {self._provider.cluster.name} has no job on record")
         self._show(status)
         self._quiet_polls = self._quiet_polls + 1 if status == self._seen else 0
         self._seen = status
@@ -73,7 +73,7 @@ class Follower:
         if status.machines and status.machines != (self._seen and self._seen.machines):
             self._say(f"Machines: {status.machines}")
         if status.log_length > self._shown:
-            text = (self._site.read_mail(LOG) or b"").decode(errors="replace")
+            text = (self._provider.read_mail(LOG) or b"").decode(errors="replace")
             # A line that is still being written waits for its end.
             end = len(text) if status.exit_status is not None else text.rfind("\n") + 1
             for line in text[self._shown : end].splitlines():
@@ -82,7 +82,7 @@ class Follower:
             self._shown = max(self._shown, end)
 
 
-def _report_files(archive: bytes, job: Job) -> dict[str, bytes]:
+def _report_files(archive: bytes, job: ClusterJob) -> dict[str, bytes]:
     """Leaves out the head's receipts, and any name that leads out of the report's folder."""
     report, files = zipfile.ZipFile(io.BytesIO(archive)), {}
     for name in report.namelist():

@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from dgsweep.launch.messages import JOB_FILE, Job
+from dgsweep.launch.messages import JOB_FILE, ClusterJob
 from dgsweep.launch.nodes import JOB
 from dgsweep.launch.ray_job import RayJob
 from dgsweep.launch.supervisor import Supervisor
@@ -16,7 +16,9 @@ _DETACHED = "--detached"
 
 def main() -> None:
     home = Path.cwd()
-    supervisor = Supervisor(Job.model_validate_json((home / JOB / JOB_FILE).read_bytes()), home)
+    supervisor = Supervisor(
+        ClusterJob.model_validate_json((home / JOB / JOB_FILE).read_bytes()), home
+    )
     if _DETACHED in sys.argv:
         supervisor.run(partial(RayJob, Path(os.environ["DGSWEEP_SUPERVISES"], "ray"), home))
         return

@@ -9,9 +9,9 @@ from typing import Any
 from dgsweep.errors import InputError
 from dgsweep.launch.cluster_file import START_COMMANDS, ClusterFile
 from dgsweep.launch.lab_workers import LEFT, NEEDS_RSYNC, Workers, stop_script
-from dgsweep.launch.messages import JOB_FILE, Job
+from dgsweep.launch.messages import JOB_FILE, ClusterJob
 from dgsweep.launch.nodes import MAILBOX, STORES
-from dgsweep.launch.site import Site, plain_name
+from dgsweep.launch.provider import Provider, plain_name
 from dgsweep.launch.ssh import Remote, SshSettings
 from dgsweep.launch.store_copy import fetch_store, send_store
 from dgsweep.store.s3 import S3Location
@@ -22,7 +22,7 @@ _RAYS_FILE = "ray_bootstrap_config.yaml"
 _FETCHED = "fetched"
 
 
-class Lab(Site):
+class Lab(Provider):
     def __init__(self, cluster: ClusterFile) -> None:
         super().__init__(cluster)
         self._head = cluster.provider.get("external_head_ip") or cluster.provider.get("head_ip", "")
@@ -128,11 +128,11 @@ class Lab(Site):
     def read_mail(self, name: str) -> bytes | None:
         return self.head().read(f"{self.nodes.home}/{MAILBOX}/{name}")
 
-    def send_store(self, job: Job) -> None:
+    def send_store(self, job: ClusterJob) -> None:
         if job.store_to:
             send_store(Store(job.store_to), self.head(), f"{self.nodes.home}/{job.store}")
 
-    def fetch_store(self, job: Job) -> None:
+    def fetch_store(self, job: ClusterJob) -> None:
         if job.store_to:
             fetch_store(Store(job.store_to), self.head(), f"{self.nodes.home}/{job.store}")
             # Fetching again later would put this plan over that of a newer run here.
@@ -145,7 +145,7 @@ class Lab(Site):
         ).splitlines()
         # Whatever ended the job, what it finished must not stay on the head alone.
         if (note := self.notes / JOB_FILE).exists() and not (self.notes / _FETCHED).exists():
-            self.fetch_store(Job.model_validate_json(note.read_bytes()))
+            self.fetch_store(ClusterJob.model_validate_json(note.read_bytes()))
         return [line.removeprefix(LEFT) for line in lines if line.startswith(LEFT)]
 
     def lasting(self) -> list[str]:

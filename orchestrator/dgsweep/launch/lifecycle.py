@@ -13,40 +13,46 @@ from pathlib import Path
 from typing import Any
 
 from dgsweep.errors import DgsweepError, InputError, masked
-from dgsweep.launch.cargo import Cargo
+from dgsweep.launch.bundle import Bundle
 from dgsweep.launch.cluster_file import ClusterFile
 from dgsweep.launch.following import Follower
 from dgsweep.launch.lab import Lab
-from dgsweep.launch.messages import JOB_FILE, Job
+from dgsweep.launch.messages import JOB_FILE, ClusterJob
 from dgsweep.launch.nodes import JOB, KEYS, SHARED
 from dgsweep.launch.pins import hub_models, with_commits
-from dgsweep.launch.ray_up import launcher_environment, ray_up, with_cargo
-from dgsweep.launch.site import Site, plain_name
+from dgsweep.launch.provider import Provider, plain_name
+from dgsweep.launch.ray_up import launcher_environment, ray_up, with_bundle
+from dgsweep.planning.summary import summarise
 from dgsweep.reports.documents import check_report_folder
 from dgsweep.store.store import Store
-from dgsweep.sweeps.outlook import outlook
 from dgsweep.sweeps.parts import Programme
 
 Say = Callable[[str], None]
 
 
-def open_site(cluster: ClusterFile) -> Site:
+def open_provider(cluster: ClusterFile) -> Provider:
     if cluster.provider["type"] == "local":
         return Lab(cluster)
-    from dgsweep.launch.aws.site import Aws
+    from dgsweep.launch.aws.provider import Aws
 
     return Aws(cluster)
 
 
 class Launch:
     def __init__(
-        self, site: Site, sweep: Programme, out: str | None, to: Path | None, keep: bool, say: Say
+        self,
+        provider: Provider,
+        sweep: Programme,
+        out: str | None,
+        to: Path | None,
+        keep: bool,
+        say: Say,
     ) -> None:
-        self._site, self._sweep, self._keep, self._say = site, sweep, keep, say
-        self._settings = site.cluster.settings
+        self._provider, self._sweep, self._keep, self._say = provider, sweep, keep, say
+        self._settings = provider.cluster.settings
         # Before anything is contacted, so that a fault in the sweep is the first thing reported.
         self._plan(None)
-        site.choose_store(sweep.name, out)
+        provider.choose_store(sweep.name, out)
         beside = out if out and "://" not in out else Path("runs", sweep.name)
         self._report_to = Path(to or Path(beside, "report")).expanduser().absolute()
         self._checked = False
@@ -56,7 +62,7 @@ class Launch:
             if not shutil.which(program):
                 raise InputError(f"a launch needs {program}, which is not on the PATH")
         check_report_folder(self._report_to)
-        location = self._site.check()
+        location = self._provider.check()
         self._check_free()
         if location:
             store = Store(location)
@@ -69,23 +75,23 @@ class Launch:
         """What is shown and what is sent come from one pinned sweep."""
         self._pinned = with_commits(self._sweep, store)
         with tempfile.TemporaryDirectory() as empty:
-            self._outlook = outlook(self._pinned, store or Store(empty))
-        self._cargo = Cargo(self._pinned)
+            self._summary = summarise(self._pinned, store or Store(empty))
+        self._bundle = Bundle(self._pinned)
 
     def _check_free(self) -> None:
-        site = self._site
-        if not site.is_up():
+        provider = self._provider
+        if not provider.is_up():
             return
-        status = site.status()
+        status = provider.status()
         is_idle = status and status.exit_status is not None and status.job.keep
-        if not (status and is_idle) or site.runs_another(status.job):
+        if not (status and is_idle) or provider.runs_another(status.job):
             raise InputError(
-                f"the cluster {site.cluster.name} is in use. {_next_steps(site)}"
+                f"the cluster {provider.cluster.name} is in use. {_next_steps(provider)}"
                 " For a second cluster, change cluster_name."
             )
 
     def describe(self) -> str:
-        plan, hours = self._outlook, self._settings.max_hours
+        plan, hours = self._summary, self._settings.max_hours
         # The stages of a model that is not here have no keys to look for.
         is_exact = not any(file["name"] in self._models() for file in plan.downloads)
         count = f"{'' if is_exact else 'at least '}{plan.stages_done:,}"
@@ -97,8 +103,8 @@ class Launch:
             "Data": plan.data,
             **({"Models": "\n".join(self._models().values())} if self._models() else {}),
             **({"Requests": f"{plan.requests:,} to a language model"} if plan.requests else {}),
-            "Sent": self._cargo.describe(),
-            **self._site.describe(hours),
+            "Sent": self._bundle.describe(),
+            **self._provider.describe(hours),
             **self._describe_wandb(),
             "Report": str(self._report_to),
             "Time limit": f"{hours:g} hours; the cluster ends itself {ending}",
@@ -112,7 +118,7 @@ class Launch:
         # Again, because someone may have launched while the question waited for its answer.
         self._check_free()
         deadline = time.time() + 3600 * self._settings.max_hours
-        leave_up, job, follower = False, None, Follower(self._site, self._say)
+        leave_up, job, follower = False, None, Follower(self._provider, self._say)
         try:
             # Once the head has the job, a closed terminal is no reason to end it.
             with _handling(signal.default_int_handler, signal.SIGHUP):
@@ -125,9 +131,9 @@ class Launch:
             follower.collect(status, job)
         finally:
             if leave_up:
-                _say_it_is_up(self._site, deadline, self._say)
+                _say_it_is_up(self._provider, deadline, self._say)
             else:
-                _down_after(job, self._site, self._say)
+                _down_after(job, self._provider, self._say)
         return status.exit_status or 0
 
     def _models(self) -> dict[str, str]:
@@ -144,72 +150,79 @@ class Launch:
         keyless = "; WANDB_API_KEY is not set here, so the head may be unable to publish"
         return {"W&B": project + ("" if os.getenv("WANDB_API_KEY") else keyless)} if project else {}
 
-    def _start(self, deadline: float) -> Job:
-        site, log = self._site, self._site.notes / "ray-up.log"
-        site.notes.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=site.notes) as scratch:
+    def _start(self, deadline: float) -> ClusterJob:
+        provider, log = self._provider, self._provider.notes / "ray-up.log"
+        provider.notes.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=provider.notes) as scratch:
             packed = Path(scratch)
-            self._cargo.pack(packed)
-            config = site.prepare(with_cargo(site.cluster.config, site.nodes, packed), deadline)
+            self._bundle.pack(packed)
+            config = provider.prepare(
+                with_bundle(provider.cluster.config, provider.nodes, packed), deadline
+            )
             self._say(f"Starting the cluster, which can take minutes. Ray's output is in {log}.")
-            launcher = launcher_environment(packed, site.launcher_ssh_options(), self._cargo.token)
+            launcher = launcher_environment(
+                packed, provider.launcher_ssh_options(), self._bundle.token
+            )
             ray_up(config, launcher, packed, log, self._settings.wait_minutes, deadline, self._say)
             keys = (packed / SHARED / KEYS).read_bytes()
-            for absence in site.start_workers(config, keys, deadline):
+            for absence in provider.start_workers(config, keys, deadline):
                 self._say(masked(absence))
-            job = Job(
-                cluster=site.cluster.name,
-                sweep=self._cargo.sweep_file,
+            job = ClusterJob(
+                cluster=provider.cluster.name,
+                sweep=self._bundle.sweep_file,
                 report_to=str(self._report_to),
-                origins=self._cargo.origins,
+                origins=self._bundle.origins,
                 deadline=deadline,
                 wait_minutes=self._settings.wait_minutes,
                 keep=self._keep,
-                **site.job_fields(),
+                **provider.job_fields(),
             )
-            for folder in (packed / JOB, site.notes):
+            for folder in (packed / JOB, provider.notes):
                 (folder / JOB_FILE).write_text(job.model_dump_json())
             self._say("Sending the sweep.")
-            site.head().send(packed / JOB, f"{site.nodes.home}/{JOB}", "--delete")
-        site.send_store(job)
-        site.head().run(site.nodes.start_supervisor(), login_shell=True)
+            provider.head().send(packed / JOB, f"{provider.nodes.home}/{JOB}", "--delete")
+        provider.send_store(job)
+        provider.head().run(provider.nodes.start_supervisor(), login_shell=True)
         return job
 
 
-def attach(site: Site, to: Path | None, say: Say) -> int:
+def attach(provider: Provider, to: Path | None, say: Say) -> int:
     """Ctrl-C here leaves the job running."""
-    if (last := site.status()) is None:
-        raise InputError(f"the cluster {site.cluster.name} has no job; `dgsweep launch` starts one")
-    if site.runs_another(last.job):
+    if (last := provider.status()) is None:
         raise InputError(
-            f"the job on record is not that of the running cluster {site.cluster.name}. If it was"
-            " launched elsewhere with another --out, name that bucket in metadata.dgsweep.bucket."
+            f"the cluster {provider.cluster.name} has no job; `dgsweep launch` starts one"
         )
-    job = _as_known_here(site, last.job)
+    if provider.runs_another(last.job):
+        raise InputError(
+            f"the job on record is not that of the running cluster {provider.cluster.name}."
+            " If it was launched elsewhere with another --out, name that bucket in"
+            " metadata.dgsweep.bucket."
+        )
+    job = _as_known_here(provider, last.job)
     job = job.model_copy(update={"report_to": str(to)}) if to else job
     check_report_folder(Path(job.report_to))
     if job.store_to:
         Store(job.store_to).check_writable()
-    follower = Follower(site, say)
+    follower = Follower(provider, say)
     status = follower.follow()
     follower.collect(status, job)
-    if status.job.keep and site.is_up():
-        _say_it_is_up(site, status.job.deadline, say)
+    if status.job.keep and provider.is_up():
+        _say_it_is_up(provider, status.job.deadline, say)
     else:
-        _down_after(status.job, site, say)
+        _down_after(status.job, provider, say)
     return status.exit_status or 0
 
 
-def _down_after(job: Job | None, site: Site, say: Say) -> None:
+def _down_after(job: ClusterJob | None, provider: Provider, say: Say) -> None:
     """A computer that slept may wake to find a later launch under the same name."""
     with contextlib.suppress(DgsweepError):
-        if job and site.runs_another(job):
-            say(f"This job's cluster has ended, and {site.cluster.name} now runs another.")
+        if job and provider.runs_another(job):
+            say(f"This job's cluster has ended, and {provider.cluster.name} now runs another.")
             return
-    down(site, say)
+    down(provider, say)
 
 
-def down(site: Site, say: Say) -> bool:
+def down(provider: Provider, say: Say) -> bool:
     """Whether everything could be removed."""
 
     def tell(text: str) -> None:
@@ -217,42 +230,42 @@ def down(site: Site, say: Say) -> bool:
         with contextlib.suppress(OSError):
             say(text)
 
-    name, again = site.cluster.name, f"`dgsweep down {shlex.quote(site.cluster.origin)}`"
+    name, again = provider.cluster.name, f"`dgsweep down {shlex.quote(provider.cluster.origin)}`"
     # A second Ctrl-C must not leave instances running.
     with _handling(signal.SIG_IGN, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         tell(f"Taking the cluster {name} down.")
         try:
-            left = site.down()
+            left = provider.down()
         except (DgsweepError, OSError) as error:
             raise DgsweepError(f"{name} may still be running; try {again}. {error}") from error
     if left:
         tell("\n  ".join([f"These are left, and {again} tries again:", *left]))
     else:
-        tell(f"Nothing is left running on {site.place()}.")
-    for kept in site.lasting():
+        tell(f"Nothing is left running on {provider.place()}.")
+    for kept in provider.lasting():
         tell(f"Kept: {kept}.")
     return not left
 
 
-def _as_known_here(site: Site, job: Job) -> Job:
+def _as_known_here(provider: Provider, job: ClusterJob) -> ClusterJob:
     """A job that another computer launched names that computer's folders."""
-    note = site.notes / JOB_FILE
-    if note.exists() and Job.model_validate_json(note.read_bytes()) == job:
+    note = provider.notes / JOB_FILE
+    if note.exists() and ClusterJob.model_validate_json(note.read_bytes()) == job:
         return job
     out = Path("runs", plain_name(Path(job.sweep).stem)).absolute()
     here = {"report_to": str(out / "report"), "store_to": job.store_to and str(out)}
     return job.model_copy(update={**here, "origins": {}})
 
 
-def _say_it_is_up(site: Site, deadline: float, say: Say) -> None:
+def _say_it_is_up(provider: Provider, deadline: float, say: Say) -> None:
     until = datetime.fromtimestamp(deadline).astimezone().strftime("%a %H:%M %Z")
-    say(f"The cluster stays up, until {until} at the latest. {_next_steps(site)}")
+    say(f"The cluster stays up, until {until} at the latest. {_next_steps(provider)}")
     with contextlib.suppress(DgsweepError, OSError):
-        say(f"To log in: {site.head().command_line()}")
+        say(f"To log in: {provider.head().command_line()}")
 
 
-def _next_steps(site: Site) -> str:
-    file = shlex.quote(site.cluster.origin)
+def _next_steps(provider: Provider) -> str:
+    file = shlex.quote(provider.cluster.origin)
     return f"`dgsweep attach {file}` follows its job, and `dgsweep down {file}` ends it."
 
 

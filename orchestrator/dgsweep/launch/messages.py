@@ -7,7 +7,7 @@ JOB_FILE = "job.json"
 STATUS, LOG, REPORT = "status.json", "job.log", "report.zip"
 
 
-class Job(BaseModel):
+class ClusterJob(BaseModel):
     cluster: str
     # The file's name in the head's job folder.
     sweep: str
@@ -31,7 +31,7 @@ class Job(BaseModel):
 
 
 class Status(BaseModel):
-    job: Job
+    job: ClusterJob
     # Rises for as long as the supervisor lives.
     beat: int = 0
     machines: str = ""

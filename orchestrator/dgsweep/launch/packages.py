@@ -50,7 +50,9 @@ def _gpu_build(package: str) -> str | None:
 def _requirements() -> list[str]:
     # An editable install's metadata is as old as the install, and the code sent is today's.
     project = Path(str(files("dgsweep"))).parents[1] / "pyproject.toml"
-    about = tomllib.loads(project.read_text()).get("project", {}) if project.is_file() else {}
-    if about.get("name") == "dgsweep":
-        return about["dependencies"] + about["optional-dependencies"].get("llm", [])
+    project_table = (
+        tomllib.loads(project.read_text()).get("project", {}) if project.is_file() else {}
+    )
+    if project_table.get("name") == "dgsweep":
+        return project_table["dependencies"] + project_table["optional-dependencies"].get("llm", [])
     return metadata.requires("dgsweep") or []

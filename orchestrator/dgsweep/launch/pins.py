@@ -69,8 +69,8 @@ def _commits_in(store: Store, sweep: str) -> dict[Asked, str]:
     finished = store.finished(dict.fromkeys(trial.stages[0] for trial in trials))
     commits: dict[Asked, str] = {}
     for trial in trials:
-        about, settings = finished.get(trial.stages[0], {}), json.loads(trial.settings)
+        metadata, settings = finished.get(trial.stages[0], {}), json.loads(trial.settings)
         for part, setting in (("architecture", "architecture.revision"), ("method", "revision")):
-            if (used := about.get(part, {})).get("revision") and "model" in used:
+            if (used := metadata.get(part, {})).get("revision") and "model" in used:
                 commits.setdefault((used["model"], settings.get(setting)), used["revision"])
     return commits

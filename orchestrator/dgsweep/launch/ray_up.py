@@ -33,7 +33,7 @@ _RAYS_CHATTER = re.compile(r"[\d-]+ [\d:,]+\s+V*(INFO|SUCC) |(Shared c|C)onnecti
 _LINES_SHOWN = 12
 
 
-def with_cargo(config: dict[str, Any], nodes: Nodes, packed: Path) -> dict[str, Any]:
+def with_bundle(config: dict[str, Any], nodes: Nodes, packed: Path) -> dict[str, Any]:
     """Makes every machine get the code, install the versions in use here, and mark its Ray."""
     variables = (f"{name}={shlex.quote(value)}" for name, value in setup_variables().items())
     versions = " ".join(["export", *variables])

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dgsweep.errors import masked
-from dgsweep.launch.messages import LOG, REPORT, STATUS, Job, Status
+from dgsweep.launch.messages import LOG, REPORT, STATUS, ClusterJob, Status
 from dgsweep.launch.nodes import JOB, KEYS, SHARED
 from dgsweep.launch.ray_job import RayJob
 from dgsweep.store.backend import Files
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, job: Job, home: Path) -> None:
+    def __init__(self, job: ClusterJob, home: Path) -> None:
         self._job, self._home = job, home
         self._store = job.store if job.store_to is None else str(home / job.store)
         self._mailbox: Files = (

@@ -82,8 +82,8 @@ class Documents:
 
     def _winners(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
         for prefix, report in self._report.parts:
-            for name, sweep in winning_sweeps(report.evidence):
-                yield report.evidence.rule.name, prefix + name, sweep
+            for name, sweep in winning_sweeps(report.selected):
+                yield report.selected.rule.name, prefix + name, sweep
 
     def _winner_files(self) -> Iterator[tuple[str, bytes]]:
         taken: Counter[str] = Counter()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dgsweep.analysis.report import Outline
-from dgsweep.analysis.table import Entry, Table
+from dgsweep.analysis.table import ScoreCell, Table
 from dgsweep.reports.figures.chart import Chart
 from dgsweep.wording import printable
 
@@ -65,7 +65,7 @@ def _table(table: Table) -> str:
     return "\n\n".join(_float(table, *part, first=not at) for at, part in enumerate(parts))
 
 
-def _float(table: Table, rows: list[list[Entry | str]], columns: list[int], first: bool) -> str:
+def _float(table: Table, rows: list[list[ScoreCell | str]], columns: list[int], first: bool) -> str:
     numbers = len(columns) - table.text_columns
     stacked = numbers >= _WIDE
     ending = r" \\ \addlinespace" if stacked else r" \\"
@@ -97,7 +97,7 @@ def _stack(lines: list[str]) -> str:
     return r"\begin{tabular}[t]{@{}r@{}}" + r"\\[-2pt]".join(lines) + r"\end{tabular}"
 
 
-def _cell(cell: Entry | str, stacked: bool) -> str:
+def _cell(cell: ScoreCell | str, stacked: bool) -> str:
     if isinstance(cell, str):
         return _escaped(cell)
     figure = rf"\textbf{{{_escaped(cell.figure)}}}" if cell.bold else _escaped(cell.figure)

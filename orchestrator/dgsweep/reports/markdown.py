@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from dgsweep.analysis.report import Outline
-from dgsweep.analysis.table import Entry, Table
+from dgsweep.analysis.table import ScoreCell, Table
 from dgsweep.wording import printable
 
 
@@ -20,14 +20,14 @@ def markdown_table(table: Table) -> str:
     rule = (
         "|" + " --- |" * table.text_columns + " ---: |" * (len(table.header) - table.text_columns)
     )
-    lines: list[Sequence[Entry | str]] = [table.header, *table.rows]
+    lines: list[Sequence[ScoreCell | str]] = [table.header, *table.rows]
     header, *rows = (f"| {' | '.join(map(_cell, line))} |" for line in lines)
     notes = escaped(" ".join(table.notes))
     return "\n".join([f"### {escaped(table.title)}", "", header, rule, *rows, "", notes])
 
 
-def _cell(cell: Entry | str) -> str:
-    if isinstance(cell, Entry) and cell.bold:
+def _cell(cell: ScoreCell | str) -> str:
+    if isinstance(cell, ScoreCell) and cell.bold:
         return f"**{cell.figure}**{cell.detail} {escaped(cell.aside)}".strip()
     return escaped(str(cell))
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from types import SimpleNamespace
 
-from dgsweep.analysis.table import Entry, Table
+from dgsweep.analysis.table import ScoreCell, Table
 from dgsweep.wording import printable
 
 _FORMULA_STARTS = tuple("=+-@\t\r")
@@ -38,7 +38,7 @@ def tables_csv(tables: Iterable[Table]) -> str:
         for row in table.rows:
             name = " / ".join(map(str, row[: 2 if table.key.endswith(("claims", "search")) else 1]))
             for column, cell in zip(table.header[1:], row[1:], strict=True):
-                exact = vars(cell) if isinstance(cell, Entry) else getattr(cell, "exact", {})
+                exact = vars(cell) if isinstance(cell, ScoreCell) else getattr(cell, "exact", {})
                 values = map(exact.get, numbers)
                 lines.append([table.key, table.title, name, column, str(cell), *values])
     return printable(csv_text(lines))

@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
-from dgsweep.analysis.table import Entry, Table
+from dgsweep.analysis.table import ScoreCell, Table
 from dgsweep.wording import printable
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def print_tables(tables: Iterable[Table], console: Console) -> None:
             console.print(grid)
 
 
-def _text(cell: Entry | str, can_be_bold: bool) -> Text:
+def _text(cell: ScoreCell | str, can_be_bold: bool) -> Text:
     if isinstance(cell, str):
         return Text(printable(cell))
     figure = f"*{cell.figure}" if cell.bold and not can_be_bold else cell.figure

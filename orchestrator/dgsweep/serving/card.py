@@ -3,26 +3,30 @@
 import json
 from importlib.metadata import version
 
-from dgsweep.analysis.evidence import Arm
+from dgsweep.analysis.selected_runs import Arm
 from dgsweep.analysis.table import Table, header_of
 from dgsweep.reports.markdown import escaped, markdown_table
-from dgsweep.serving.choice import Choice
 from dgsweep.serving.training import Trained
+from dgsweep.serving.winner import Winner
 from dgsweep_trainers.plugin_files import plugin_of
 from dgsweep_trainers.settings import OWN
 
 
 def model_card(
-    choice: Choice, trained: Trained, is_stock: bool, check: str, changes: list[str]
+    winner: Winner, trained: Trained, is_stock: bool, check: str, changes: list[str]
 ) -> str:
-    manifest, last, dataset = choice.basis.evidence.manifest, trained.last, trained.inputs.dataset
+    manifest, last, dataset = (
+        winner.evaluation.selected.manifest,
+        trained.last,
+        trained.inputs.dataset,
+    )
     network = last.recipe.architecture
     reads_more = network.reads == "vectors"
     stages = [", ".join(domains) for domains in dict.fromkeys(s.domains for s in last.chain())]
-    setup = manifest.setups[choice.arm.architecture].description if reads_more else ""
+    setup = manifest.setups[winner.arm.architecture].description if reads_more else ""
     facts = {
         "Classes": ", ".join(dataset.labels),
-        "Method": f"{choice.arm.label}, with {json.dumps(trained.method.model_dump())}",
+        "Method": f"{winner.arm.label}, with {json.dumps(trained.method.model_dump())}",
         "Network": f"{network.name}, with {json.dumps(network.keyed())}. {setup}",
         "Data": f"{trained.sweep.suite.describe()}; fingerprint {dataset.fingerprint}",
         "Trained on": f"{trained.training_rows:,} rows of {', then '.join(stages)}",
@@ -67,7 +71,7 @@ def model_card(
             "\n## Use\n",
             *use,
             "\n## Results\n",
-            markdown_table(_scores(choice)),
+            markdown_table(_scores(winner)),
             "\n## Limits\n",
             *(f"- {line}" for line in limits),
             "",
@@ -75,17 +79,17 @@ def model_card(
     )
 
 
-def _scores(choice: Choice) -> Table:
-    basis, targets = choice.basis, choice.basis.evidence.targets
+def _scores(winner: Winner) -> Table:
+    evaluation, targets = winner.evaluation, winner.evaluation.selected.targets
 
     def row(arm: Arm) -> list:
         columns = [*([arm.samples[target]] for target in targets), list(arm.samples.values())]
-        return [arm.name, arm.architecture, *map(basis.entry, columns)]
+        return [arm.name, arm.architecture, *map(evaluation.score_cell, columns)]
 
     return Table(
         title="Scores on each domain while it was held out; this model's method is first",
         header=header_of(["method", "architecture"], targets, ["mean"]),
-        rows=[row(arm) for arm in (choice.arm, *choice.rivals)],
-        notes=[basis.describe()],
+        rows=[row(arm) for arm in (winner.arm, *winner.rivals)],
+        notes=[evaluation.describe()],
         text_columns=2,
     )

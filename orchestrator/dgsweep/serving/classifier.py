@@ -18,9 +18,9 @@ from dgsweep.datasets.own.columns import joined_text
 from dgsweep.datasets.tokenizers import tokenise
 from dgsweep.datasets.words import word_ids
 from dgsweep.errors import InputError
-from dgsweep.serving.folder import ABOUT, ENCODER, MODEL_FORMAT, TENSORS, WORDS, About
+from dgsweep.planning.stage_data import texts_of
+from dgsweep.serving.folder import ENCODER, METADATA, MODEL_FORMAT, TENSORS, WORDS, ModelMetadata
 from dgsweep.sweeps.plugins import catalog_with
-from dgsweep.sweeps.stage_data import texts_of
 from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.examples import PAD
 from dgsweep_trainers.job import Job, Member
@@ -34,12 +34,12 @@ class Classifier:
 
     def __init__(self, folder: str | os.PathLike[str], trust_code: bool = False) -> None:
         self._folder = Path(os.path.expanduser(folder)).absolute()
-        if not (self._folder / ABOUT).is_file():
+        if not (self._folder / METADATA).is_file():
             raise InputError(f"{folder} is not an exported model; `dgsweep export` makes one")
         try:
             self._load(trust_code)
         except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
-            reason = "see its " + ABOUT if isinstance(error, pydantic.ValidationError) else error
+            reason = "see its " + METADATA if isinstance(error, pydantic.ValidationError) else error
             raise InputError(f"the model in {folder} is damaged ({reason})") from error
 
     def probabilities(self, texts: Iterable[str]) -> np.ndarray:
@@ -64,23 +64,23 @@ class Classifier:
         return found
 
     def _load(self, trust_code: bool) -> None:
-        values = json.loads((self._folder / ABOUT).read_bytes())
+        values = json.loads((self._folder / METADATA).read_bytes())
         if isinstance(values, dict) and values.get("format", MODEL_FORMAT) != MODEL_FORMAT:
             raise InputError(f"{self._folder} has model format {values['format']}; upgrade dgsweep")
-        about = About.model_validate(values)
-        if (about.plugins or about.architecture.get("trust_remote_code")) and not trust_code:
+        metadata = ModelMetadata.model_validate(values)
+        if (metadata.plugins or metadata.architecture.get("trust_remote_code")) and not trust_code:
             raise InputError(
                 f"{self._folder} comes with Python code of its own. If you trust where it came"
                 " from, allow that with --trust-code."
             )
-        self.labels, self.text_columns = about.labels, about.text_columns
+        self.labels, self.text_columns = metadata.labels, metadata.text_columns
         catalog = catalog_with(
-            [str(self._folder / name) for name in about.plugins], is_shipped=True
+            [str(self._folder / name) for name in metadata.plugins], is_shipped=True
         )
-        method = catalog.methods[about.method.pop("name")](**about.method)
-        name = about.architecture.pop("name")
-        architecture = (method.network or catalog.architectures[name])(**about.architecture)
-        settings, vocabulary = TrainSettings(**about.train), 0
+        method = catalog.methods[metadata.method.pop("name")](**metadata.method)
+        name = metadata.architecture.pop("name")
+        architecture = (method.network or catalog.architectures[name])(**metadata.architecture)
+        settings, vocabulary = TrainSettings(**metadata.train), 0
         self._max_tokens = settings.max_tokens
         self._tokenise: Callable[[pa.Array], pa.Array]
         if isinstance(architecture, Encoder):
@@ -93,14 +93,14 @@ class Classifier:
             words = json.loads((self._folder / WORDS).read_bytes())
             numbers, vocabulary = {word: number for number, word in enumerate(words)}, len(words)
             self._tokenise = partial(word_ids, number=lambda word: numbers.get(word, PAD))
-        few = stand_in_examples(about.domains, len(about.labels))
+        few = stand_in_examples(metadata.domains, len(metadata.labels))
         job = Job(
             architecture=architecture,
             settings=settings,
             runtime=Runtime.choose(default_device(), "float32"),
-            members=(Member(method.at_stage(about.stage), seed=0),),
-            classes=len(about.labels),
-            domains=tuple(about.domains),
+            members=(Member(method.at_stage(metadata.stage), seed=0),),
+            classes=len(metadata.labels),
+            domains=tuple(metadata.domains),
             train=few,
             validation=few,
             vocabulary=vocabulary,

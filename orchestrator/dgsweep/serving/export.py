@@ -14,12 +14,12 @@ from dgsweep.analysis.study import Study
 from dgsweep.errors import DgsweepError, InputError
 from dgsweep.files import naming_errors, partial_path, remove_abandoned
 from dgsweep.serving.card import model_card
-from dgsweep.serving.choice import Choice, choose_model
 from dgsweep.serving.classifier import Classifier
 from dgsweep.serving.folder import CARD
 from dgsweep.serving.saving import save_model
 from dgsweep.serving.scored import check_as_scored, sweep_to_export
 from dgsweep.serving.training import Trained, train_on_all
+from dgsweep.serving.winner import Winner, choose_winner
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import printable
 from dgsweep_trainers.settings import OWN
@@ -37,18 +37,18 @@ def export_model(
     overrides: Sequence[str] = (),
 ) -> None:
     _check_free(to)
-    choice = choose_model(study, method, architecture, can_adapt=bool(target))
-    sweep, candidate = sweep_to_export(choice, list(overrides))
+    winner = choose_winner(study, method, architecture, can_adapt=bool(target))
+    sweep, candidate = sweep_to_export(winner, list(overrides))
     inputs = sweep.inputs()
     with sweep.document.locating_errors():
-        changes = check_as_scored(choice, sweep, candidate, inputs)
-    for note in _notes(choice, target, sweep, changes):
+        changes = check_as_scored(winner, sweep, candidate, inputs)
+    for note in _notes(winner, target, sweep, changes):
         console.print(printable(note), soft_wrap=True)
     with _writing_folder(to) as staging:
-        trained = train_on_all(sweep, candidate, inputs, choice.order, target, console)
+        trained = train_on_all(sweep, candidate, inputs, winner.order, target, console)
         is_stock = save_model(trained, staging)
         check = _check(trained, staging)
-        (staging / CARD).write_text(model_card(choice, trained, is_stock, check, changes), "utf-8")
+        (staging / CARD).write_text(model_card(winner, trained, is_stock, check, changes), "utf-8")
     if trained.inputs.dataset.fingerprint != study.manifest.fingerprint:
         console.print("The data is not what the sweep read; the model has the present rows.")
     console.print(f"Trained on {trained.training_rows:,} rows. {check}", soft_wrap=True)
@@ -80,11 +80,13 @@ def _writing_folder(to: Path) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _notes(choice: Choice, target: str | None, sweep: Sweep, changes: list[str]) -> list[str]:
-    arm, basis = choice.arm, choice.basis
-    mean = basis.mean(arm.samples.values())
+def _notes(winner: Winner, target: str | None, sweep: Sweep, changes: list[str]) -> list[str]:
+    arm, evaluation = winner.arm, winner.evaluation
+    mean = evaluation.mean(arm.samples.values())
     network = "" if arm.architecture == OWN else f" on {arm.architecture}"
-    notes = [f"Exporting {arm.label}{network}: mean {basis.metric} {mean:.1f} on held-out domains."]
+    notes = [
+        f"Exporting {arm.label}{network}: mean {evaluation.metric} {mean:.1f} on held-out domains."
+    ]
     if target and arm.access == "none":
         notes.append(f"It does not adapt, so it reads no unlabelled text of {target}.")
     if changes:

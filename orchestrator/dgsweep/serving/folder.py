@@ -7,13 +7,13 @@ from pydantic import BaseModel
 from dgsweep.outputs import MODEL_MARKER
 
 MODEL_FORMAT = 1
-ABOUT, TENSORS, WORDS, CARD = MODEL_MARKER, "dgsweep.safetensors", "words.json", "README.md"
+METADATA, TENSORS, WORDS, CARD = MODEL_MARKER, "dgsweep.safetensors", "words.json", "README.md"
 PLUGINS = "plugins"
 # The tensors under this name are in the Hugging Face model beside the others.
 ENCODER = "backbone.model."
 
 
-class About(BaseModel):
+class ModelMetadata(BaseModel):
     format: int = MODEL_FORMAT
     labels: list[str]
     text_columns: list[str]

@@ -14,7 +14,7 @@ from torch import nn
 from dgsweep.datasets.inputs import VOCABULARY
 from dgsweep.datasets.vectors import matrix_of
 from dgsweep.datasets.words import split_words
-from dgsweep.serving.folder import ABOUT, ENCODER, PLUGINS, TENSORS, WORDS, About
+from dgsweep.serving.folder import ENCODER, METADATA, PLUGINS, TENSORS, WORDS, ModelMetadata
 from dgsweep.serving.training import Trained
 from dgsweep_trainers.architectures.settings import Encoder, WordLevel
 from dgsweep_trainers.learner import Learner
@@ -42,11 +42,11 @@ def save_model(trained: Trained, folder: Path) -> bool:
         (folder / WORDS).write_text(json.dumps(words))
     tensors = {name: value.contiguous().clone() for name, value in state.items()}
     (folder / TENSORS).write_bytes(safetensors.torch.save(tensors))
-    (folder / ABOUT).write_text(_about(trained, folder).model_dump_json(indent=2), "utf-8")
+    (folder / METADATA).write_text(_metadata(trained, folder).model_dump_json(indent=2), "utf-8")
     return is_stock
 
 
-def _about(trained: Trained, folder: Path) -> About:
+def _metadata(trained: Trained, folder: Path) -> ModelMetadata:
     recipe, dataset = trained.last.recipe, trained.inputs.dataset
     method = trained.method
     plugins = dict.fromkeys(
@@ -67,7 +67,7 @@ def _about(trained: Trained, folder: Path) -> About:
         return {"name": component.name} | component.model_dump(exclude=elsewhere)
 
     text = dataset.corpus.columns.get("text", [])
-    return About(
+    return ModelMetadata(
         labels=list(dataset.labels),
         text_columns=[text] if isinstance(text, str) else text,
         architecture=described(recipe.architecture),
@@ -90,7 +90,7 @@ def _add_further_words(trained: Trained, words: list[str], state: Weights) -> li
 
 
 def _save_encoder(trained: Trained, folder: Path) -> bool:
-    from dgsweep_trainers.architectures.pipeline import stock_classifier
+    from dgsweep_trainers.architectures.encoder.pipeline import stock_classifier
 
     model, recipe = trained.model.cpu(), trained.last.recipe
     assert isinstance(model, Learner) and isinstance(recipe.architecture, Encoder)

@@ -9,13 +9,13 @@ from dgsweep.analysis.selection import Epochs
 from dgsweep.analysis.winners import sweep_of_trial
 from dgsweep.datasets.inputs import Inputs
 from dgsweep.errors import InputError
-from dgsweep.serving.choice import Choice
+from dgsweep.planning.manifest import plugin_mark
+from dgsweep.planning.stages import StageTree
+from dgsweep.serving.winner import Winner
 from dgsweep.sweeps.candidates import Candidate
 from dgsweep.sweeps.effects import check_overrides
 from dgsweep.sweeps.entries import Entry
-from dgsweep.sweeps.limits import pairings
-from dgsweep.sweeps.manifest import plugin_mark
-from dgsweep.sweeps.stages import StageTree
+from dgsweep.sweeps.pairings import pairings
 from dgsweep.sweeps.sweep import Sweep, load_sweep
 from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.settings import TrainSettings
@@ -24,11 +24,11 @@ _UNREAD = ("targets", "sources", "orderings", "search", "select", "resources", "
 _WHERE_IT_LIES = {"model", "revision"}
 
 
-def sweep_to_export(choice: Choice, overrides: list[str]) -> tuple[Sweep, Candidate]:
+def sweep_to_export(winner: Winner, overrides: list[str]) -> tuple[Sweep, Candidate]:
     """The chosen architecture, method and settings, at the model's commit that was scored."""
-    manifest = choice.basis.evidence.manifest
-    values = sweep_of_trial(manifest, choice.trial)
-    if commit := _about(choice)["architecture"].get("revision"):
+    manifest = winner.evaluation.selected.manifest
+    values = sweep_of_trial(manifest, winner.trial)
+    if commit := _metadata(winner)["architecture"].get("revision"):
         values["architectures"][0]["revision"] = commit
     sweep = load_sweep(values | {"orderings": {"sample": 1}}, overrides)
     for place, key in sweep.document.overridden.items():
@@ -45,12 +45,12 @@ def sweep_to_export(choice: Choice, overrides: list[str]) -> tuple[Sweep, Candid
     return sweep, candidates[0]
 
 
-def check_as_scored(choice: Choice, sweep: Sweep, given: Candidate, inputs: Inputs) -> list[str]:
+def check_as_scored(winner: Winner, sweep: Sweep, given: Candidate, inputs: Inputs) -> list[str]:
     """Refuses another model, other vectors or other code. Returns the settings that differ.
 
     A stage's key names all of those, so the scored trial is planned again with what is at hand.
     """
-    manifest, trial = choice.basis.evidence.manifest, choice.trial
+    manifest, trial = winner.evaluation.selected.manifest, winner.trial
     setup = manifest.setups[trial.architecture]
     entries: list[Entry[Any]] = [sweep.architectures[0], sweep.methods[0]]
     for mark, entry in zip(
@@ -59,7 +59,7 @@ def check_as_scored(choice: Choice, sweep: Sweep, given: Candidate, inputs: Inpu
         if mark and mark != plugin_mark(entry):
             raise _refusal(f"the plug-in of {entry.label}, or code that it imports,")
     tree = StageTree(inputs.named_as(manifest.fingerprint, setup.vectors))
-    scored = _with_scored_settings(choice, given)
+    scored = _with_scored_settings(winner, given)
     plan = (trial.ordering or trial.sources, trial.seed, trial.target)
     if not scored or trial.stages not in (
         tree.chain(scored, *plan, kept) for kept in get_args(Epochs)
@@ -78,22 +78,22 @@ def check_as_scored(choice: Choice, sweep: Sweep, given: Candidate, inputs: Inpu
     ]
 
 
-def _about(choice: Choice) -> dict[str, Any]:
-    return choice.basis.evidence.study.record(choice.trial.stages[-1]).about
+def _metadata(winner: Winner) -> dict[str, Any]:
+    return winner.evaluation.selected.study.record(winner.trial.stages[-1]).metadata
 
 
-def _with_scored_settings(choice: Choice, given: Candidate) -> Candidate | None:
+def _with_scored_settings(winner: Winner, given: Candidate) -> Candidate | None:
     """None if the scored settings are not those of these components."""
-    about = _about(choice)
-    network = {name: value for name, value in about["architecture"].items() if name != "name"}
+    metadata = _metadata(winner)
+    network = {name: value for name, value in metadata["architecture"].items() if name != "name"}
     if isinstance(given.architecture, Encoder):
         network = network | given.architecture.model_dump(include=_WHERE_IT_LIES)
     try:
         return replace(
             given,
             architecture=type(given.architecture)(**network),
-            method=type(given.method)(**choice.trial.settings.of("method")),
-            train=TrainSettings(**about["train"]),
+            method=type(given.method)(**winner.trial.settings.of("method")),
+            train=TrainSettings(**metadata["train"]),
         )
     except ValidationError:
         return None

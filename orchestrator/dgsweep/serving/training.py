@@ -13,10 +13,10 @@ from dgsweep.errors import DgsweepError, choose
 from dgsweep.execution.in_process import take_this_machine
 from dgsweep.execution.jobs import failure_cause, job_of
 from dgsweep.execution.progress import Progress
+from dgsweep.planning.stacks import Stack
+from dgsweep.planning.stage_data import Shared, StageData
+from dgsweep.planning.stages import Stage, StageTree
 from dgsweep.sweeps.candidates import Candidate
-from dgsweep.sweeps.stacks import Stack
-from dgsweep.sweeps.stage_data import Shared, StageData
-from dgsweep.sweeps.stages import Stage, StageTree
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
 from dgsweep_trainers.settings import MethodSettings

@@ -140,20 +140,20 @@ class Manifest:
     id: str = ""
 
     def to_table(self) -> pa.Table:
-        about = _adapter().dump_python(self, mode="json", exclude={"trials", "id"})
+        described = _adapter().dump_python(self, mode="json", exclude={"trials", "id"})
         columns = zip(*self.trials, strict=True)
         table = pa.table(dict(zip(Trial._fields, map(list, columns), strict=True)))
-        return table.replace_schema_metadata({"dgsweep": json.dumps(about), "id": self.id})
+        return table.replace_schema_metadata({"dgsweep": json.dumps(described), "id": self.id})
 
     @classmethod
     def from_table(cls, table: pa.Table) -> "Manifest":
-        about = json.loads(table.schema.metadata[b"dgsweep"])
+        described = json.loads(table.schema.metadata[b"dgsweep"])
         columns = {name: map(_frozen, table[name].to_pylist()) for name in Trial._fields}
         columns["settings"] = map(cache(TrialSettings), columns["settings"])
         trials = list(map(Trial, *columns.values()))
         # Not every stored plan has an id.
-        id = table.schema.metadata.get(b"id", b"").decode() or sweep_id(about, trials)
-        return replace(_adapter().validate_python(about | {"trials": []}), trials=trials, id=id)
+        id = table.schema.metadata.get(b"id", b"").decode() or sweep_id(described, trials)
+        return replace(_adapter().validate_python(described | {"trials": []}), trials=trials, id=id)
 
 
 @cache
@@ -175,8 +175,8 @@ class KeptSweep(NamedTuple):
     @classmethod
     def from_table(cls, table: pa.Table) -> "KeptSweep":
         metadata = table.schema.metadata
-        about, time = json.loads(metadata[b"dgsweep"]), metadata.get(b"time", b"").decode()
-        facts = (about["name"], about["description"], tuple(about["methods"]))
+        described, time = json.loads(metadata[b"dgsweep"]), metadata.get(b"time", b"").decode()
+        facts = (described["name"], described["description"], tuple(described["methods"]))
         return cls(metadata[b"id"].decode(), *facts, len(table), time)
 
 

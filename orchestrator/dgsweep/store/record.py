@@ -15,7 +15,7 @@ NOT_SCORED, UNREADABLE = -1, -2
 @dataclass(frozen=True)
 class Record:
     # Settings, learning curve, timings, device and versions; docs/store.md lists the keys.
-    about: dict[str, Any]
+    metadata: dict[str, Any]
     # Ascending numbers of the labelled rows that the stage's chain did not train on.
     rows: np.ndarray
     # Class probabilities for those rows, as [rows, classes], by output.
@@ -29,7 +29,7 @@ class Record:
             self._predicted[output] = np.full(data_rows, NOT_SCORED, dtype=np.int16)
             found = self.probabilities[output]
             self._predicted[output][self.rows] = found.argmax(axis=1)
-            if self.about.get("diagnostics", {}).get("unreadable"):
+            if self.metadata.get("diagnostics", {}).get("unreadable"):
                 self._predicted[output][self.rows[~found.any(axis=1)]] = UNREADABLE
         return self._predicted[output]
 
@@ -38,7 +38,7 @@ class Record:
         for output, values in self.probabilities.items():
             by_class = np.ascontiguousarray(values.T, dtype=np.float32)
             columns |= {f"{output}/{label}": column for label, column in enumerate(by_class)}
-        return pa.table(columns, metadata={"dgsweep": json.dumps(self.about)})
+        return pa.table(columns, metadata={"dgsweep": json.dumps(self.metadata)})
 
     @classmethod
     def from_table(cls, table: pa.Table) -> "Record":
@@ -46,5 +46,5 @@ class Record:
         for name in table.column_names[1:]:
             by_output.setdefault(name.rpartition("/")[0], []).append(table[name].to_numpy())
         probabilities = {output: np.stack(parts, axis=1) for output, parts in by_output.items()}
-        about = json.loads(table.schema.metadata[b"dgsweep"])
-        return cls(about, table["row"].to_numpy(), probabilities)
+        metadata = json.loads(table.schema.metadata[b"dgsweep"])
+        return cls(metadata, table["row"].to_numpy(), probabilities)

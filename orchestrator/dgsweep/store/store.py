@@ -18,8 +18,8 @@ from dgsweep.store.backend import Files
 from dgsweep.store.local import LocalFiles
 from dgsweep.store.manifest import KeptSweep, Manifest
 from dgsweep.store.parquet import from_parquet, to_parquet
-from dgsweep.store.patience import PatientFiles
 from dgsweep.store.record import Record
+from dgsweep.store.retries import RetryingFiles
 from dgsweep.store.s3 import S3Files, S3Location
 
 FORMAT_VERSION = 1
@@ -30,7 +30,7 @@ _PARTS = "parts.json"
 Read = TypeVar("Read")
 
 
-class Shelf:
+class KeyedFiles:
     """Files of one kind, by stage key."""
 
     def __init__(self, files: Files, folder: str, suffix: str) -> None:
@@ -87,23 +87,23 @@ class Store:
             if files is None and self.folder.exists() and not self.folder.is_dir():
                 raise InputError(f"{location} is a file; a store is a folder")
             self.location, self.files = str(self.folder), files or LocalFiles(self.folder)
-        self._records = Shelf(self.files, "records", ".parquet")
-        self._rows = Shelf(self.files, "rows", ".parquet")
+        self._records = KeyedFiles(self.files, "records", ".parquet")
+        self._rows = KeyedFiles(self.files, "rows", ".parquet")
         # The latest plan of every sweep that has been run here, by its id.
-        self._sweeps = Shelf(self.files, "sweeps", ".parquet")
-        self._failures = Shelf(self.files, "failures", ".json")
-        self.weights = Shelf(self.files, "weights", ".safetensors")
-        self.features = Shelf(self.files, "features", ".safetensors")
-        self.checkpoints = Shelf(self.files, "checkpoints", ".safetensors")
-        self.answers = Shelf(self.files, "answers", ".json")
+        self._sweeps = KeyedFiles(self.files, "sweeps", ".parquet")
+        self._failures = KeyedFiles(self.files, "failures", ".json")
+        self.weights = KeyedFiles(self.files, "weights", ".safetensors")
+        self.features = KeyedFiles(self.files, "features", ".safetensors")
+        self.checkpoints = KeyedFiles(self.files, "checkpoints", ".safetensors")
+        self.answers = KeyedFiles(self.files, "answers", ".json")
         # What has been sent to each W&B destination.
-        self.published = Shelf(self.files, "published", ".json")
+        self.published = KeyedFiles(self.files, "published", ".json")
         if (marker := self.files.read(STORE_MARKER)) is not None:
             self._check_version(marker)
 
-    def patient(self) -> "Store":
+    def retrying(self) -> "Store":
         """The same store, waiting out passing errors."""
-        return Store(self.location, PatientFiles(self.files), self._plan)
+        return Store(self.location, RetryingFiles(self.files), self._plan)
 
     def part(self, name: str) -> "Store":
         """The same store, with a plan of its own."""
@@ -117,8 +117,8 @@ class Store:
         if (data := self.files.read(_PARTS)) is None:
             return None, [self]
         try:
-            about = json.loads(data)
-            return about["name"], list(map(self.part, about["parts"]))
+            metadata = json.loads(data)
+            return metadata["name"], list(map(self.part, metadata["parts"]))
         except (ValueError, KeyError, TypeError) as error:
             raise self._damaged_plan() from error
 
@@ -207,9 +207,9 @@ class Store:
         return self._records.read_each(keys, _record)
 
     def finished(self, keys: Iterable[str]) -> dict[str, dict[str, Any]]:
-        """The `about` of each of these stages that has a sound record."""
+        """The `metadata` of each of these stages that has a sound record."""
         present = self._records.present()
-        return self._records.read_each((key for key in keys if key in present), _about)
+        return self._records.read_each((key for key in keys if key in present), _metadata)
 
     def write_failure(self, key: str, cause: str, details: str = "") -> None:
         self._failures.write(key, json.dumps({"cause": cause, "details": details}).encode())
@@ -248,7 +248,7 @@ def _record(data: bytes | None) -> Record | None:
     return _parsed(data, Record.from_table)
 
 
-def _about(data: bytes) -> dict[str, Any] | None:
+def _metadata(data: bytes) -> dict[str, Any] | None:
     return _parsed(data, lambda table: json.loads(table.schema.metadata[b"dgsweep"]))
 
 

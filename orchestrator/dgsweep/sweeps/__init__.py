@@ -1,1 +1,1 @@
-"""Sweep file -> trials -> stage tree -> stacks."""
+"""Reads a sweep file or preset, applies --set, and checks the result."""

@@ -19,7 +19,7 @@ from dgsweep.datasets.own.sheets import SUFFIXES
 from dgsweep.errors import InputError, SettingError, unknown
 
 Place = tuple[str | int, ...]
-Source = str | os.PathLike[str] | Mapping[str, Any]
+SweepSpec = str | os.PathLike[str] | Mapping[str, Any]
 
 MAX_BYTES = 1_000_000
 _MAX_VALUES = 200_000
@@ -91,7 +91,7 @@ def preset_names() -> list[str]:
     return sorted(Path(entry.name).stem for entry in _PRESETS.iterdir())
 
 
-def read_document(source: Source) -> Document:
+def read_document(source: SweepSpec) -> Document:
     if isinstance(source, Mapping):
         # Through JSON, so that tuples and paths become what a file could hold.
         values = json.loads(json.dumps(dict(source), default=str))

@@ -6,7 +6,7 @@ from typing import Any
 from dgsweep.errors import InputError
 from dgsweep.sweeps.candidates import Pairing
 from dgsweep.sweeps.document import Place
-from dgsweep.sweeps.limits import pairings
+from dgsweep.sweeps.pairings import pairings
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.settings import TrainSettings

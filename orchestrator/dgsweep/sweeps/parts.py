@@ -7,7 +7,7 @@ from typing import Any
 
 from dgsweep.errors import InputError, SettingError
 from dgsweep.sweeps.checking import as_list, check_keys
-from dgsweep.sweeps.document import Document, Source, read_document
+from dgsweep.sweeps.document import Document, SweepSpec, read_document
 from dgsweep.sweeps.effects import check_overrides
 from dgsweep.sweeps.sweep import Sweep, apply_override, read_sweep
 
@@ -23,7 +23,7 @@ class Programme:
     has_parts: bool
 
 
-def load_programme(source: Source, overrides: Sequence[str] = ()) -> Programme:
+def load_programme(source: SweepSpec, overrides: Sequence[str] = ()) -> Programme:
     document = read_document(source)
     if PARTS not in document.values:
         sweep = read_sweep(document, overrides)

@@ -82,7 +82,7 @@ def _check(kind: type[Component], path: str) -> None:
         raise InputError(f"{start} needs an `implementation`: the class that trains it")
     if issubclass(kind, MethodSettings) and not hasattr(kind, "course"):
         raise InputError(f'{start} needs a `course`, such as "pooled" or "sequential"')
-    if required := [name for name, about in kind.model_fields.items() if about.is_required()]:
+    if required := [name for name, metadata in kind.model_fields.items() if metadata.is_required()]:
         raise InputError(f"{start} needs a default for `{required[0]}`")
     if reserved := {"label", "train"} & kind.model_fields.keys():
         raise InputError(f"{start} cannot have a setting called `{reserved.pop()}`")

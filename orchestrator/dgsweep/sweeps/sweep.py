@@ -19,7 +19,7 @@ from dgsweep.errors import SettingError, choose
 from dgsweep.store.manifest import Wandb
 from dgsweep.sweeps.checking import as_list, as_mapping, check_keys, checked
 from dgsweep.sweeps.data_source import read_suite, suite_settings
-from dgsweep.sweeps.document import Document, Source, read_document
+from dgsweep.sweeps.document import Document, SweepSpec, read_document
 from dgsweep.sweeps.entries import Entry, Kind, Space, read_entries, read_space
 from dgsweep.sweeps.orderings import Orderings, read_orderings
 from dgsweep.sweeps.own_defaults import OWN_COMPONENTS, default_model, sweep_defaults
@@ -112,7 +112,7 @@ class Sweep:
             return Inputs(self.suite, self.split, self.vectors, offline, self.commits)
 
 
-def load_sweep(source: Source, overrides: Sequence[str] = ()) -> Sweep:
+def load_sweep(source: SweepSpec, overrides: Sequence[str] = ()) -> Sweep:
     """Reads a sweep file, a preset, a data file or a mapping, with `KEY=VALUE` overrides."""
     return read_sweep(read_document(source), overrides)
 

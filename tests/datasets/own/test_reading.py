@@ -188,9 +188,9 @@ def test_a_hub_data_set_is_read_from_its_cache_with_its_label_names(clean, tmp_p
     (home / "refs" / "main").write_text(commit)
     (folder := home / "snapshots" / commit / "data").mkdir(parents=True)
     names = ["good", "bad", "fine"]
-    about = {"info": {"features": {"sentiment": {"_type": "ClassLabel", "names": names}}}}
+    metadata = {"info": {"features": {"sentiment": {"_type": "ClassLabel", "names": names}}}}
     numbered = [row | {"sentiment": names.index(row["sentiment"])} for row in OBJECTS]
-    table = pa.Table.from_pylist(numbered, metadata={"huggingface": json.dumps(about)})
+    table = pa.Table.from_pylist(numbered, metadata={"huggingface": json.dumps(metadata)})
     pq.write_table(table, folder / "train-00000-of-00001.parquet")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     for path in ("hf://datasets/someone/reviews", "hf://someone/reviews@main/data/*.parquet"):

@@ -16,7 +16,7 @@ from dgsweep.datasets.splits import Split
 from dgsweep.datasets.tokenizers import tokenise
 from dgsweep.datasets.words import split_words, word_ids
 from dgsweep.store.store import Store
-from dgsweep.sweeps.limits import pairings
+from dgsweep.sweeps.pairings import pairings
 from dgsweep.sweeps.sweep import load_sweep
 from tests.helpers import dgsweep, results
 from tests.own_data import HEADER, dataset_of, own_sweep, rows, save, sweep_of
@@ -128,7 +128,7 @@ def test_vectors_and_tokenizers_that_miss_most_of_the_text_are_refused(tmp_path,
 
 def test_init_writes_a_sweep_that_samples_large_data_and_overwrites_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dgsweep.launch.starter._BUDGET_SECONDS", 5)
+    monkeypatch.setattr("dgsweep.starter.sweep_file._BUDGET_SECONDS", 5)
     save(tmp_path / "my: data #1.csv", [HEADER, *rows(each=300)])
     assert "label 'sentiment'" in dgsweep("init", "my: data #1.csv").output
     sweep = load_sweep("sweep.yaml")

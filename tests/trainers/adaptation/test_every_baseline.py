@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from dgsweep.sweeps.stage_data import StageData
+from dgsweep.planning.stage_data import StageData
 from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.examples import Examples
 from dgsweep_trainers.job import Member, Request

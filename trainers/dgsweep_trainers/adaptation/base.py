@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dgsweep_trainers.architectures.backbone import Backbone
-from dgsweep_trainers.architectures.layers import keep_mask
+from dgsweep_trainers.architectures.word_level.layers import keep_mask
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.optimiser import Group

@@ -10,7 +10,7 @@ from dgsweep_trainers.adaptation.convolution import TAPS, PooledConvolution
 from dgsweep_trainers.adaptation.frequent_words import FrequentWords, Tokens
 from dgsweep_trainers.adaptation.frozen import FrozenFront
 from dgsweep_trainers.adaptation.lane_lstm import LaneLSTM
-from dgsweep_trainers.architectures.layers import Head, Initialiser
+from dgsweep_trainers.architectures.word_level.layers import Head, Initialiser
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.runtime import Runtime

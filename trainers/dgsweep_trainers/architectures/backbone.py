@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from dgsweep_trainers.examples import Texts
-from dgsweep_trainers.team import ALONE, Team
+from dgsweep_trainers.process_group import SINGLE_PROCESS, ProcessGroup
 from dgsweep_trainers.weights import Weights
 
 # HAT's unit masks by gate name, each [models, units]. The gate of the output is "features".
@@ -22,7 +22,7 @@ class Backbone(nn.Module):
 
     width: int
     # The workers among whom `forward` splits a batch.
-    team: Team = ALONE
+    process_group: ProcessGroup = SINGLE_PROCESS
     # How many padded tokens one evaluation pass takes.
     token_budget: int = 8192
 

@@ -32,7 +32,7 @@ class WordLevel(ArchitectureSettings):
 
 class CNN(WordLevel):
     name = "cnn"
-    implementation = "dgsweep_trainers.architectures.cnn:CNN"
+    implementation = "dgsweep_trainers.architectures.word_level.cnn:CNN"
     version = 2
 
     filters: Size = 100
@@ -53,7 +53,7 @@ class CNN(WordLevel):
 
 class LSTM(WordLevel):
     name = "lstm"
-    implementation = "dgsweep_trainers.architectures.lstm:LSTM"
+    implementation = "dgsweep_trainers.architectures.word_level.lstm:LSTM"
     version = 2
     train_defaults: ClassVar[Mapping[str, Any]] = {"epochs": 25, "batch_size": 15}
 
@@ -68,7 +68,7 @@ class LSTM(WordLevel):
 
 class AttentionLSTM(LSTM):
     name = "alstm"
-    implementation = "dgsweep_trainers.architectures.lstm:AttentionLSTM"
+    implementation = "dgsweep_trainers.architectures.word_level.lstm:AttentionLSTM"
     train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 35, "lr": 0.0081}
 
     attention: Size = 64
@@ -76,7 +76,7 @@ class AttentionLSTM(LSTM):
 
 class Transformer(WordLevel):
     name = "te"
-    implementation = "dgsweep_trainers.architectures.transformer:Transformer"
+    implementation = "dgsweep_trainers.architectures.word_level.transformer:Transformer"
     version = 2
     train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 35}
     token_cost = 1.2e6
@@ -105,7 +105,7 @@ class Encoder(ArchitectureSettings):
     """A Hugging Face text encoder, by hub name or folder. The defaults are the causal paper's."""
 
     name = "encoder"
-    implementation = "dgsweep_trainers.architectures.encoder:Encoder"
+    implementation = "dgsweep_trainers.architectures.encoder.network:Encoder"
     train_defaults: ClassVar[Mapping[str, Any]] = {
         "epochs": 5,
         "lr": 1e-5,

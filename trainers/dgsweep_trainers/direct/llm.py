@@ -8,14 +8,14 @@ import numpy as np
 
 from dgsweep_trainers.direct import settings
 from dgsweep_trainers.direct.prompts import label_in, prompt_key, prompts
+from dgsweep_trainers.estimator import Estimator
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job
-from dgsweep_trainers.solver import Solver
 
 _SECONDS_BETWEEN_SAVES = 10
 
 
-class LLM(Solver):
+class LLM(Estimator):
     """An endpoint's answer is a text. A local model's is the probability of each label."""
 
     def __init__(self, job: Job) -> None:

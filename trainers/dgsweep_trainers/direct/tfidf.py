@@ -12,9 +12,9 @@ from sklearn.preprocessing import normalize
 from torch import Tensor
 
 from dgsweep_trainers.direct import settings
+from dgsweep_trainers.estimator import Estimator
 from dgsweep_trainers.examples import PAD, Texts
 from dgsweep_trainers.job import Job
-from dgsweep_trainers.solver import Solver
 
 _TOKENS_AT_ONCE = 4_000_000
 _MAX_ITERATIONS = 500
@@ -22,7 +22,7 @@ _MAX_ITERATIONS = 500
 _MAX_WEIGHTS = 20_000_000
 
 
-class TfIdf(Solver):
+class TfIdf(Estimator):
     """scikit-learn's TfidfVectorizer(sublinear_tf=True, min_df=2), on word ids.
 
     An n-gram is one integer, whose digits in the base of the vocabulary's size are its words.

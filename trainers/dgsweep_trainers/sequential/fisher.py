@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch.func import functional_call
 
-from dgsweep_trainers.architectures.word_level import WordLevel
+from dgsweep_trainers.architectures.word_level.base import WordLevel
 from dgsweep_trainers.examples import PAD, Examples
 from dgsweep_trainers.learner import Learner
+from dgsweep_trainers.process_group import SINGLE_PROCESS
 from dgsweep_trainers.state import buffers, copied, load, trainable
 from dgsweep_trainers.streams import stream_seed
-from dgsweep_trainers.team import ALONE
 from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights
 
 # The batch size of the HAT authors' EWC, whose estimate `per-batch` reproduces.
@@ -116,15 +116,15 @@ def _one_by_one(learner: Learner, examples: Examples, groups: list[np.ndarray]) 
     model. Workers share out the groups."""
     backbone, parameters = learner.backbone, trainable(learner)
     sums = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
-    team, backbone.team = backbone.team, ALONE
-    for group in groups[team.rank :: team.size]:
+    process_group, backbone.process_group = backbone.process_group, SINGLE_PROCESS
+    for group in groups[process_group.rank :: process_group.size]:
         batch = examples[group[None]]
         learner.job.runtime.seed_default_generator(_dropout_seed(learner, group))
         loss = learner.cross_entropy(learner(backbone.prepare(batch.texts)), batch).sum()
         gradients = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
-        torch._foreach_addcmul_(list(sums.values()), gradients, gradients, team.size)
-    backbone.team = team
-    team.average(list(sums.values()))
+        torch._foreach_addcmul_(list(sums.values()), gradients, gradients, process_group.size)
+    backbone.process_group = process_group
+    process_group.average(list(sums.values()))
     return sums
 
 

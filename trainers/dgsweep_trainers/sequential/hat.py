@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from dgsweep_trainers.architectures.backbone import Gates
-from dgsweep_trainers.architectures.word_level import WordLevel
+from dgsweep_trainers.architectures.word_level.base import WordLevel
 from dgsweep_trainers.examples import Examples, Texts
 from dgsweep_trainers.job import Job, Member
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner, Stepper

@@ -11,7 +11,7 @@ class Init(MethodSettings):
     """Carries the weights from domain to domain, with no penalty."""
 
     name = "init"
-    implementation = "dgsweep_trainers.sequential.pulled:Pulled"
+    implementation = "dgsweep_trainers.sequential.quadratic:QuadraticRegulariser"
     course = "sequential"
     stackable = True
     baselines: ClassVar[tuple[str, ...]] = ("init", "combined", "erm", "tfidf")

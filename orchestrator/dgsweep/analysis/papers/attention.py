@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from dgsweep.analysis.dynamics import per_seed
-from dgsweep.analysis.evidence import Arm, Evidence, Run
+from dgsweep.analysis.selected_runs import Arm, Run, SelectedRuns
 
 # Model-labelled: common English words of praise and blame, for the claim about attention.
 _SENTIMENT_WORDS = frozenset(
@@ -17,10 +17,10 @@ _SENTIMENT_WORDS = frozenset(
 )
 
 
-def attention_shift(evidence: Evidence, arm: Arm) -> dict[int, float]:
+def attention_shift(selected: SelectedRuns, arm: Arm) -> dict[int, float]:
     """The percentage of attention on words of sentiment in the target's sample texts: after the
     last stage, less that after the first."""
-    study = evidence.study
+    study = selected.study
 
     def share(key: str, target: str) -> float | None:
         texts = study.attention(key, target) if study.has_record(key) else []

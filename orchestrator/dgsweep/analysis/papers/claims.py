@@ -6,13 +6,13 @@ from functools import partial
 from statistics import fmean, pstdev
 
 from dgsweep.analysis import dynamics, policies, statistics
-from dgsweep.analysis.basis import Basis
-from dgsweep.analysis.evidence import Arm, Evidence, Run
+from dgsweep.analysis.evaluation import Evaluation
 from dgsweep.analysis.grid import interval_text, signed_text
 from dgsweep.analysis.papers.attention import attention_shift
 from dgsweep.analysis.probes import Features, features_of
+from dgsweep.analysis.selected_runs import Arm, Run, SelectedRuns
 from dgsweep.analysis.statistics import Estimate
-from dgsweep.analysis.table import Entry, Table
+from dgsweep.analysis.table import ScoreCell, Table
 from dgsweep.store.manifest import RANKED
 
 # "Fails to beat" holds if the gain is surely below this many points.
@@ -45,9 +45,13 @@ Contrasts = Iterator[Contrast | None]
 class _Tests:
     """The contrasts of each claim, for one architecture."""
 
-    def __init__(self, basis: Basis, architecture: str) -> None:
-        self._basis, self._evidence, self._architecture = basis, basis.evidence, architecture
-        self._find = partial(self._evidence.find, architecture)
+    def __init__(self, evaluation: Evaluation, architecture: str) -> None:
+        self._evaluation, self._selected, self._architecture = (
+            evaluation,
+            evaluation.selected,
+            architecture,
+        )
+        self._find = partial(self._selected.find, architecture)
         self._ewc, self._causal = self._find("ewc"), self._find("causal", without="nothing")
 
     def ewc_beats(self, *methods: str) -> Contrasts:
@@ -68,7 +72,7 @@ class _Tests:
         yield from self._beats(sequence, single)
 
     def anti_curriculum_is_best(self) -> Contrasts:
-        if self._ewc and len(self._evidence.by_ordering(self._ewc, self._evidence.targets[0])) > 1:
+        if self._ewc and len(self._selected.by_ordering(self._ewc, self._selected.targets[0])) > 1:
             yield from self._beats(
                 self._under(self._ewc, policies.ANTI_CURRICULUM_ORACLE), self._ewc
             )
@@ -87,31 +91,31 @@ class _Tests:
             if not self._ewc or not other:
                 yield None
             else:
-                lost = (dynamics.forgetting(self._evidence, arm) for arm in (self._ewc, other))
+                lost = (dynamics.forgetting(self._selected, arm) for arm in (self._ewc, other))
                 yield from _by_seed(f"forgetting, ewc − {other.name} (seeds only)", *lost)
             yield from self._beats(self._find("single"), other)
 
     def cnn_is_best_and_fastest(self) -> Contrasts:
         if not self._ewc or self._kind != "cnn":
             return
-        kinds = {setup.name for setup in self._evidence.manifest.setups.values()}
+        kinds = {setup.name for setup in self._selected.manifest.setups.values()}
         yield from [None] * len({"lstm", "alstm", "te"} - kinds)
-        for name in self._evidence.architectures:
-            if name != self._architecture and (other := self._evidence.find(name, "ewc")):
+        for name in self._selected.architectures:
+            if name != self._architecture and (other := self._selected.find(name, "ewc")):
                 for contrast in self._beats(self._ewc, other):
                     yield contrast and replace(contrast, name=f"ewc, {self._architecture} − {name}")
-                times = (dynamics.training_seconds(self._evidence, a) for a in (other, self._ewc))
+                times = (dynamics.training_seconds(self._selected, a) for a in (other, self._ewc))
                 yield from _by_seed(f"seconds, {name} − {self._architecture} (seeds only)", *times)
 
     def attention_moves_to_sentiment(self) -> Contrasts:
         if self._ewc and self._kind == "alstm":
-            shift = attention_shift(self._evidence, self._ewc)
+            shift = attention_shift(self._selected, self._ewc)
             name = "% on sentiment words, last − first stage (seeds only)"
             yield from _by_seed(name, shift, dict.fromkeys(shift, 0.0))
 
     def causal_beats(self, suites: tuple[str, ...], targets: int, *rivals: str) -> Contrasts:
-        if self._evidence.manifest.data in suites:
-            yield from [None] * (targets - len(self._evidence.targets))
+        if self._selected.manifest.data in suites:
+            yield from [None] * (targets - len(self._selected.targets))
             for method in rivals:
                 yield from self._beats(self._causal, self._find(method), on_each_target=True)
 
@@ -136,7 +140,7 @@ class _Tests:
                 yield contrast and replace(contrast, floor=-_NEGLIGIBLE)
 
     def causal_beats_llm(self) -> Contrasts:
-        for arm in (arm for arm in self._evidence.arms if arm.method == "llm"):
+        for arm in (arm for arm in self._selected.arms if arm.method == "llm"):
             for target in _WHERE_LLMS_LOSE:
                 yield (
                     self._gap(self._causal, arm, [target], named=True)
@@ -146,34 +150,34 @@ class _Tests:
 
     @property
     def _kind(self) -> str:
-        return self._evidence.manifest.setups[self._architecture].name
+        return self._selected.manifest.setups[self._architecture].name
 
     def _under(self, arm: Arm | None, policy: str) -> Arm | None:
-        return arm and policies.under_policy(self._basis, arm, policy)
+        return arm and policies.under_policy(self._evaluation, arm, policy)
 
     def _beats(self, arm: Arm | None, other: Arm | None, on_each_target: bool = False) -> Contrasts:
         if not arm or not other:
             yield None
             return
-        targets = self._evidence.targets
+        targets = self._selected.targets
         for group in [[target] for target in targets] if on_each_target else [targets]:
             yield self._gap(arm, other, group, named=on_each_target)
 
     def _gap(self, arm: Arm, other: Arm, targets: list[str], named: bool) -> Contrast | None:
         sides = ([side.samples[target] for target in targets] for side in (arm, other))
-        effect = self._basis.estimate(next(sides), next(sides))
+        effect = self._evaluation.estimate(next(sides), next(sides))
         where = f" on {targets[0]}" if named else ""
         return Contrast(f"{arm.name} − {other.name}{where}", effect) if effect else None
 
     def _spread_by_place(self, arm: Arm, place: int) -> dict[int, float]:
         """How far scores differ by the source at one place in the ordering."""
         spreads: dict[int, list[float]] = {
-            seed: [] for seed in self._basis.by_seed(arm.samples.values())
+            seed: [] for seed in self._evaluation.by_seed(arm.samples.values())
         }
         for target in arm.samples:
             groups: dict[str, list[Mapping[int, float]]] = {}
-            for ordering, sample in self._evidence.by_ordering(arm, target).items():
-                groups.setdefault(ordering[place], []).append(self._basis.scores(sample))
+            for ordering, sample in self._selected.by_ordering(arm, target).items():
+                groups.setdefault(ordering[place], []).append(self._evaluation.scores(sample))
             if len(groups) < 3:
                 return {}
             for seed, found in spreads.items():
@@ -182,7 +186,7 @@ class _Tests:
 
     def _probed(self, arm: Arm, name: str, probe: Callable[[Features], float]) -> dict[int, float]:
         def measure(run: Run) -> float | None:
-            features = features_of(self._evidence, run, name)
+            features = features_of(self._selected, run, name)
             return probe(features) if features else None
 
         return dynamics.per_seed(arm, measure)
@@ -237,10 +241,10 @@ def judge(contrasts: list[Contrast]) -> tuple[str, Contrast]:
     return ("undecided", "supported", "contradicted")[signs[weakest]], contrasts[weakest]
 
 
-def claims_table(evidence: Evidence) -> Table:
-    basis = Basis(evidence, evidence.arms)
-    tests = {name: _Tests(basis, name) for name in evidence.architectures}
-    rows: list[list[Entry | str]] = []
+def claims_table(selected: SelectedRuns) -> Table:
+    evaluation = Evaluation(selected, selected.arms)
+    tests = {name: _Tests(evaluation, name) for name in selected.architectures}
+    rows: list[list[ScoreCell | str]] = []
     untested = dict.fromkeys(CLAIMS)
     for code, (statement, contrasts_of) in CLAIMS.items():
         for architecture, each in tests.items():
@@ -255,7 +259,7 @@ def claims_table(evidence: Evidence) -> Table:
                 rows.append([f"{code}. {statement}", architecture, verdict, name, *effect])
                 untested.pop(code, None)
     notes = [
-        basis.describe(),
+        evaluation.describe(),
         _RULE,
         "S claims are the SDA paper's, and C claims the causal paper's.",
     ]

@@ -7,13 +7,13 @@ from functools import cache
 from importlib.resources import files
 
 from dgsweep.analysis import policies
-from dgsweep.analysis.basis import Basis, entry_of
-from dgsweep.analysis.evidence import Arm, Evidence, Sample
-from dgsweep.analysis.grid import Row, grid
+from dgsweep.analysis.evaluation import Evaluation, cell_of
+from dgsweep.analysis.grid import GridRow, grid
 from dgsweep.analysis.llm_notes import llm_notes
 from dgsweep.analysis.papers.notes import CAPTIONS, ERRATA, differences
 from dgsweep.analysis.scores import WHOLE
-from dgsweep.analysis.table import Entry, Table
+from dgsweep.analysis.selected_runs import Arm, Sample, SelectedRuns
+from dgsweep.analysis.table import ScoreCell, Table
 from dgsweep.datasets.splits import Split
 from dgsweep.wording import shown_name
 from dgsweep_trainers.catalog import METHODS
@@ -76,43 +76,43 @@ def published() -> dict[tuple[str, str], list[Printed]]:
     return tables
 
 
-def paper_tables(evidence: Evidence) -> Iterator[Table]:
+def paper_tables(selected: SelectedRuns) -> Iterator[Table]:
     """Those for which the sweep has the paper's data and at least one of the cells."""
-    has_test_rows = (evidence.study.scorer.splits == Split.TEST).any()
-    has_llm = any(arm.method == "llm" for arm in evidence.arms)
+    has_test_rows = (selected.study.scorer.splits == Split.TEST).any()
+    has_llm = any(arm.method == "llm" for arm in selected.arms)
     for key, numbers in published().items():
         # Without the full suite, Table 4 still has its column for books.
-        has_books = key == ("causal", "4") and has_llm and evidence.manifest.data == "amazon"
-        if evidence.manifest.data != _SUITES.get(key, "amazon") and not has_books:
+        has_books = key == ("causal", "4") and has_llm and selected.manifest.data == "amazon"
+        if selected.manifest.data != _SUITES.get(key, "amazon") and not has_books:
             continue
-        arms = {number: arm for number in numbers if (arm := _arm(evidence, number))}
+        arms = {number: arm for number in numbers if (arm := _arm(selected, number))}
         splits = (Split.TEST,) if key[0] == "sda" and has_test_rows else WHOLE
-        basis = Basis(evidence, set(arms.values()), splits, ACCURACY)
-        if table := _table(basis, key, numbers, arms):
+        evaluation = Evaluation(selected, set(arms.values()), splits, ACCURACY)
+        if table := _table(evaluation, key, numbers, arms):
             yield table
 
 
-def _arm(evidence: Evidence, number: Printed) -> Arm | None:
+def _arm(selected: SelectedRuns, number: Printed) -> Arm | None:
     method, _, ablation = number.method.lower().partition(" w/o ")
     method = "llm" if method.startswith("chatgpt") else {"comb": "combined"}.get(method, method)
     kind = "encoder" if number.paper == "causal" else number.architecture.lower()
-    for label, setup in evidence.manifest.setups.items():
+    for label, setup in selected.manifest.setups.items():
         if setup.name == kind or kind == "own" or method == "llm":
             settings: dict[str, object] = {"adapt": True} if kind == "own" else {}
             if method == "causal":
                 settings = {"without": ablation or "nothing"}
             elif method == "llm":
                 settings = {"shots": 0 if "zero" in number.method else 3}
-            found = evidence.find(label, method, **settings)
-            if found := found or (evidence.find(label, "erm") if ablation == "both" else None):
+            found = selected.find(label, method, **settings)
+            if found := found or (selected.find(label, "erm") if ablation == "both" else None):
                 return found
     return None
 
 
 def _table(
-    basis: Basis, key: tuple[str, str], numbers: list[Printed], arms: dict[Printed, Arm]
+    evaluation: Evaluation, key: tuple[str, str], numbers: list[Printed], arms: dict[Printed, Arm]
 ) -> Table | None:
-    under = cache(lambda arm, policy: policies.under_policy(basis, arm, policy))
+    under = cache(lambda arm, policy: policies.under_policy(evaluation, arm, policy))
     cells: dict[tuple[str, str], list[Sample] | None] = {}
     access: dict[str, str] = {}
     for number, planned in arms.items():
@@ -120,7 +120,7 @@ def _table(
         arm = under(planned, policy) if policy and not planned.protocol.is_pooled else planned
         sample = arm and arm.samples.get(number.target)
         if arm and sample and number.ordering:
-            sample = basis.evidence.by_ordering(arm, number.target).get(number.ordering)
+            sample = evaluation.selected.by_ordering(arm, number.target).get(number.ordering)
         if arm and sample and set(sample.sources) == number.sources:
             cells[number.place], access[number.place[0]] = [sample], arm.target_access
     if not cells:
@@ -130,50 +130,54 @@ def _table(
         parts = [cells.get((name, column)) for column in columns if column != _AVERAGE]
         cells[name, _AVERAGE] = [part[0] for part in parts if part] if all(parts) else None
     rows = [
-        Row(n, access.get(n, "–"), [cells.get((n, column)) for column in columns]) for n in names
+        GridRow(n, access.get(n, "–"), [cells.get((n, column)) for column in columns])
+        for n in names
     ]
     used = [
         run.trial for cell in cells.values() for sample in cell or [] for run in sample.each_run()
     ]
     setups = {trial.architecture: trial.settings.values for trial in used}
-    notes = ["[Brackets]: the published value.", *differences(basis.evidence.manifest, key, setups)]
-    notes += _variants(basis.evidence, arms)
-    notes += llm_notes(basis.evidence) if key == ("causal", "4") else []
+    notes = [
+        "[Brackets]: the published value.",
+        *differences(evaluation.selected.manifest, key, setups),
+    ]
+    notes += _variants(evaluation.selected, arms)
+    notes += llm_notes(evaluation.selected) if key == ("causal", "4") else []
     title = f"{'SDA' if key[0] == 'sda' else 'Causal'} paper, Table {key[1]}: {CAPTIONS[key]}"
-    table = grid(basis, "-".join(key), title, columns, rows, notes + ERRATA.get(key, []))
+    table = grid(evaluation, "-".join(key), title, columns, rows, notes + ERRATA.get(key, []))
 
     values = {number.place: float(number.accuracy) for number in numbers}
-    stand_ins = _stand_ins(basis.evidence, arms)
+    stand_ins = _stand_ins(evaluation.selected, arms)
     for name, line in zip(names, table.rows, strict=True):
         for at, column in enumerate(columns, start=table.text_columns):
-            entry = line[at]
+            score_cell = line[at]
             if name == _IMPROVEMENT:
-                entry = _improvement(
-                    basis, cells.get(("Causal", column)), cells.get(("EQRM", column))
+                score_cell = _improvement(
+                    evaluation, cells.get(("Causal", column)), cells.get(("EQRM", column))
                 )
-            assert isinstance(entry, Entry)
-            line[at] = replace(entry, published=values.get((name, column)))
+            assert isinstance(score_cell, ScoreCell)
+            line[at] = replace(score_cell, published=values.get((name, column)))
         line[0] = stand_ins.get(name, name)
     return table
 
 
-def _stand_ins(evidence: Evidence, arms: dict[Printed, Arm]) -> dict[str, str]:
+def _stand_ins(selected: SelectedRuns, arms: dict[Printed, Arm]) -> dict[str, str]:
     """Names for the rows in which another language model takes the place of the paper's."""
     names = {}
     for number, arm in arms.items():
         if arm.method == "llm":
-            model = evidence.manifest.methods[arm.label].fixed["model"] or "a searched model"
+            model = selected.manifest.methods[arm.label].fixed["model"] or "a searched model"
             names[number.place[0]] = f"{shown_name(model)}, in place of {number.method}"
     return names
 
 
-def _variants(evidence: Evidence, arms: dict[Printed, Arm]) -> list[str]:
+def _variants(selected: SelectedRuns, arms: dict[Printed, Arm]) -> list[str]:
     """Names what stands in for a method when it is not simply that method."""
     notes: dict[str, None] = {}
     for number, arm in arms.items():
         usual, fixed = (
             METHODS[arm.method]().model_dump(),
-            evidence.manifest.methods[arm.label].fixed,
+            selected.manifest.methods[arm.label].fixed,
         )
         own = [
             f"{name} {'searched' if value is None else value}"
@@ -182,12 +186,14 @@ def _variants(evidence: Evidence, arms: dict[Printed, Arm]) -> list[str]:
         ]
         if own and arm.method != "llm":
             notes[f"{number.method} is {arm.label}, with {', '.join(own)}."] = None
-        ran = len(evidence.by_ordering(arm, number.target))
+        ran = len(selected.by_ordering(arm, number.target))
         if number.ordering_or_sources == "best-order" and 0 < ran < 6:
             notes[f"The best order is of the {ran} that were run, not of all 6."] = None
     return list(notes)
 
 
-def _improvement(basis: Basis, causal: list[Sample] | None, eqrm: list[Sample] | None) -> Entry:
-    ours, theirs = (basis.by_seed(side) if side else {} for side in (causal, eqrm))
-    return entry_of([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
+def _improvement(
+    evaluation: Evaluation, causal: list[Sample] | None, eqrm: list[Sample] | None
+) -> ScoreCell:
+    ours, theirs = (evaluation.by_seed(side) if side else {} for side in (causal, eqrm))
+    return cell_of([ours[seed] - theirs[seed] for seed in ours if seed in theirs])

@@ -22,7 +22,7 @@ from dgsweep.datasets.own.columns import (
 )
 from dgsweep.datasets.own.headers import plain
 from dgsweep.datasets.own.locating import domains_of
-from dgsweep.datasets.own.settings import BY_FILE, Source, as_tuple
+from dgsweep.datasets.own.settings import BY_FILE, DataSettings, as_tuple
 from dgsweep.datasets.own.sheets import Sheet, read_sheets
 from dgsweep.errors import InputError, SettingError
 from dgsweep.wording import setting_option
@@ -42,7 +42,7 @@ class Roles:
 
 
 class Cells:
-    def __init__(self, source: Source, files: list[Path]) -> None:
+    def __init__(self, source: DataSettings, files: list[Path]) -> None:
         self._source = source
         named = (*as_tuple(source.text), source.label, source.domain, source.group)
         expected = HEADER_WORDS | {plain(name) for name in named if isinstance(name, str)}

@@ -8,7 +8,7 @@ from typing import Any
 
 from dgsweep.errors import InputError
 
-Row = tuple[int, list[Any]]
+NumberedRow = tuple[int, list[Any]]
 _ROWS_SAMPLED = 300
 _MAX_TITLE_ROWS = 30
 _LONGEST_NAME = 60
@@ -29,11 +29,11 @@ def _is_filled(cell: Any) -> bool:
 
 def split_header(
     origin: str,
-    rows: Iterator[Row],
+    rows: Iterator[NumberedRow],
     has_header: bool | None,
     expected: Collection[str],
     skipped: dict[str, list[int]],
-) -> tuple[list[str], bool, Iterator[Row]]:
+) -> tuple[list[str], bool, Iterator[NumberedRow]]:
     """The columns, whether they come from a header, and the rows. Blank rows are no rows."""
     rows = (row for row in rows if not is_blank(row[1]))
     sample = list(itertools.islice(rows, _ROWS_SAMPLED))
@@ -98,11 +98,11 @@ def _are_names(grid: list[list[Any]], at: int, repeats: int) -> bool:
 
 def _fitted(
     origin: str,
-    rows: Iterator[Row],
+    rows: Iterator[NumberedRow],
     columns: list[str],
     skipped: dict[str, list[int]],
     may_repeat: bool,
-) -> Iterator[Row]:
+) -> Iterator[NumberedRow]:
     width, last_short = len(columns), (0, 0)
     for number, cells in rows:
         if cells[1:] == columns[1:] and plain(cells[0]) == plain(columns[0]) and may_repeat:

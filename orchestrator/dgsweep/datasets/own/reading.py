@@ -13,7 +13,7 @@ from dgsweep.datasets.limits import MAX_CLASSES, MAX_DOMAINS, MAX_TEXT_LENGTH
 from dgsweep.datasets.own.cells import Cells
 from dgsweep.datasets.own.columns import joined_text
 from dgsweep.datasets.own.names import NONE, Names, key_of, spelling
-from dgsweep.datasets.own.settings import BY_FILE, Source, as_tuple
+from dgsweep.datasets.own.settings import BY_FILE, DataSettings, as_tuple
 from dgsweep.datasets.splits import text_ids
 from dgsweep.errors import InputError, SettingError, unknown
 from dgsweep.wording import listed, setting_option
@@ -24,13 +24,13 @@ _ROWS_PER_NAME = 3
 _FEW_CLASSES, _LARGE_CLASS = 10, 20
 
 
-def read_corpus(source: Source, files: list[Path], passed_over: list[Path]) -> Corpus:
+def read_corpus(source: DataSettings, files: list[Path], passed_over: list[Path]) -> Corpus:
     names = listed([path.name for path in passed_over], 10)
     return _Reader(source, Cells(source, files), [f"Not read: {names}."] if names else []).corpus()
 
 
 class _Reader:
-    def __init__(self, source: Source, cells: Cells, remarks: list[str]) -> None:
+    def __init__(self, source: DataSettings, cells: Cells, remarks: list[str]) -> None:
         self._remarks = remarks
         self._source, self._cells, self._roles = source, cells, cells.roles()
         self._kept = np.ones(len(cells.table), bool)

@@ -9,7 +9,7 @@ from dgsweep.datasets.own.sheets import Form
 BY_FILE = "file"
 
 
-class Source(Form):
+class DataSettings(Form):
     # A label or a domain such as 2024 is a name, though YAML reads a number.
     model_config = ConfigDict(coerce_numbers_to_str=True)
 

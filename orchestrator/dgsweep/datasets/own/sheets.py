@@ -23,7 +23,7 @@ from dgsweep.datasets.opening import (
     unpacked_size,
 )
 from dgsweep.datasets.own.delimited import delimited_rows
-from dgsweep.datasets.own.headers import Row, is_blank, split_header
+from dgsweep.datasets.own.headers import NumberedRow, is_blank, split_header
 from dgsweep.datasets.own.workbooks import Merge, workbook_pages
 from dgsweep.errors import InputError, unknown
 from dgsweep.wording import listed
@@ -51,7 +51,7 @@ class Sheet:
     origin: str
     columns: list[str]
     # Each with its line or row number, and as many cells as there are columns.
-    rows: Iterator[Row]
+    rows: Iterator[NumberedRow]
     # What was worked out, such as the encoding.
     remarks: list[str] = field(default_factory=list)
     # The name of a workbook's sheet, when several are read.
@@ -129,7 +129,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
-def _guarded(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
+def _guarded(path: Path, rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
     with _reading(path):
         yield from rows
 
@@ -147,7 +147,7 @@ def _seekable(path: Path) -> IO[bytes]:
         return io.BytesIO(file.read())
 
 
-def _grid(origin: str, rows: Iterator[Row], form: Form, expected: Collection[str]) -> Sheet:
+def _grid(origin: str, rows: Iterator[NumberedRow], form: Form, expected: Collection[str]) -> Sheet:
     skipped: dict[str, list[int]] = {}
     columns, has_header, body = split_header(origin, rows, form.header, expected, skipped)
     remarks = ["no header"] if form.header is None and not has_header else []
@@ -179,8 +179,8 @@ def _parquet(path: Path) -> Sheet:
 
     file = pq.ParquetFile(_seekable(path), pre_buffer=False, buffer_size=2**20)
     # Hugging Face stores a label as a number, with the names beside it and −1 for none.
-    about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-    features = about.get("info", {}).get("features", {})
+    metadata = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    features = metadata.get("info", {}).get("features", {})
     named = {
         column: dict(enumerate(feature["names"]))
         for column, feature in features.items()

@@ -10,7 +10,7 @@ from dgsweep.datasets.corpus import Corpus
 from dgsweep.datasets.dataset import Dataset, build_dataset
 from dgsweep.datasets.own.locating import data_files
 from dgsweep.datasets.own.reading import read_corpus
-from dgsweep.datasets.own.settings import Source
+from dgsweep.datasets.own.settings import DataSettings
 from dgsweep.datasets.splits import Shares
 from dgsweep.datasets.suite import Suite
 from dgsweep.hashing import digest
@@ -20,7 +20,7 @@ from dgsweep.wording import shown_name
 _READER_VERSION = 3
 
 
-class OwnData(Suite, Source):
+class OwnData(Suite, DataSettings):
     name = "own"
 
     def describe(self) -> str:

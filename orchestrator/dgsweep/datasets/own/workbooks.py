@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from dgsweep.datasets.own.headers import Row
+from dgsweep.datasets.own.headers import NumberedRow
 
 # The row and column, from 0, of a merged cell's first and last corner.
 Span = tuple[tuple[int, int], tuple[int, int]]
@@ -23,7 +23,7 @@ class Merge(NamedTuple):
 
 
 class Page(NamedTuple):
-    rows: Iterator[Row]
+    rows: Iterator[NumberedRow]
     merges: list[Merge]
 
 

@@ -16,8 +16,8 @@ _MAX_ANNOTATED_COLUMNS = 8
 
 
 def learning_curves(report: Report) -> Iterator[Chart]:
-    evidence = report.evidence
-    curves = {arm: dynamics.mean_curve(evidence, arm) for arm in evidence.arms}
+    selected = report.selected
+    curves = {arm: dynamics.mean_curve(selected, arm) for arm in selected.arms}
     shown = [each for each in report.architectures if any(len(curves[a]) for a in each.arms)]
     if not shown:
         return
@@ -27,7 +27,7 @@ def learning_curves(report: Report) -> Iterator[Chart]:
     for each, axes in zip(shown, grid, strict=True):
         for arm in each.arms:
             if len(curve := curves[arm]):
-                look = look_of(evidence, arm)
+                look = look_of(selected, arm)
                 look.update(marker=".", markersize=4, linewidth=1.2)
                 [legend[arm.name]] = axes.plot(np.arange(len(curve)) + 1, curve, **look)
         axes.set(title=each.heading, xlabel="epoch")
@@ -42,12 +42,12 @@ def learning_curves(report: Report) -> Iterator[Chart]:
 
 
 def after_each_stage(report: Report) -> Iterator[Chart]:
-    evidence = report.evidence
+    selected = report.selected
     for number, each in enumerate(report.architectures, start=1):
         means = {}
         for arm in each.sequential:
             paths = [
-                p for run in arm.each_run() if (p := dynamics.trajectory(evidence, run)) is not None
+                p for run in arm.each_run() if (p := dynamics.trajectory(selected, run)) is not None
             ]
             if paths and (longest := max(map(len, paths))) > 1:
                 means[arm] = np.mean([path for path in paths if len(path) == longest], axis=0)
@@ -64,11 +64,11 @@ def after_each_stage(report: Report) -> Iterator[Chart]:
                 )
                 axes.plot(place + 1, line[place], "o", color=colour)
             [legend["target"]] = axes.plot(stages, scores[:, -1], ".--", color="black")
-            lost = dynamics.forgetting(evidence, arm)
+            lost = dynamics.forgetting(selected, arm)
             forgets = f"\nforgetting {fmean(lost.values()):.1f}" if lost else ""
             axes.set(title=arm.name + forgets, xlabel="after stage", xticks=stages)
             axes.grid()
-        grid[0].set_ylabel(f"{evidence.manifest.metric} (%)")
+        grid[0].set_ylabel(f"{selected.manifest.metric} (%)")
         add_legend(figure, legend)
         caption = (
             "On validation and test rows, averaged over targets, orderings and seeds. A large dot"
@@ -79,7 +79,7 @@ def after_each_stage(report: Report) -> Iterator[Chart]:
 
 
 def ordering_heat_maps(report: Report) -> Iterator[Chart]:
-    targets = report.evidence.targets[:_MAX_HEAT_MAPS]
+    targets = report.selected.targets[:_MAX_HEAT_MAPS]
     for number, each in enumerate(report.architectures, start=1):
         tables = {target: table for target in targets if (table := each.by_ordering(target)).rows}
         cells = {
@@ -120,11 +120,11 @@ def ordering_heat_maps(report: Report) -> Iterator[Chart]:
                 )
         figure.colorbar(image, ax=grid, label="points from the panel's mean", aspect=30)
         orderings_run = (
-            report.evidence.by_ordering(each.sequential[0], target) if each.sequential else {}
+            report.selected.by_ordering(each.sequential[0], target) if each.sequential else {}
         )
         key = ordering_names(report.manifest.domains, orderings_run)[1]
         key = "The tables spell out the orderings." if "#" in key else key
-        caption = f"{each.basis.describe()} {key}"
+        caption = f"{each.evaluation.describe()} {key}"
         yield Chart(
             f"orderings-{number}", "orderings", f"{each.architecture}: orderings", caption, figure
         )

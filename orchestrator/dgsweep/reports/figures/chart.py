@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator
 
-from dgsweep.analysis.evidence import Arm, Evidence
+from dgsweep.analysis.selected_runs import Arm, SelectedRuns
 from dgsweep.wording import printable
 
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
@@ -88,9 +88,9 @@ def panels(count: int, height: float, across: int = 4, **options: Any) -> tuple[
     return figure, axes[:count]
 
 
-def look_of(evidence: Evidence, arm: Arm) -> dict[str, Any]:
+def look_of(selected: SelectedRuns, arm: Arm) -> dict[str, Any]:
     """A method keeps its colour in every figure."""
-    number = list(dict.fromkeys(each.name for each in evidence.arms)).index(arm.name)
+    number = list(dict.fromkeys(each.name for each in selected.arms)).index(arm.name)
     turn = number // len(COLOURS)
     return {"color": COLOURS[number % len(COLOURS)], "linestyle": ("-", "--", ":")[turn % 3]}
 

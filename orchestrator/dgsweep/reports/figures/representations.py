@@ -21,7 +21,7 @@ Attended = list[tuple[str, float]]
 
 def attention(report: Report) -> Iterator[Chart]:
     """The SDA paper's Figure 3."""
-    study = report.evidence.study
+    study = report.selected.study
     for number, each in enumerate(report.architectures, start=1):
         arms = sorted(each.sequential, key=lambda arm: arm.method != "ewc")
         trials = (run.trial for arm in arms for run in arm.each_run())
@@ -57,18 +57,18 @@ def attention(report: Report) -> Iterator[Chart]:
 
 def embeddings(report: Report) -> Iterator[Chart]:
     """The causal paper's Figure 5."""
-    evidence = report.evidence
+    selected = report.selected
     for number, each in enumerate(report.architectures, start=1):
         own = next((arm for arm in each.arms if arm.kind.drawn_features), None)
-        plain = (own and evidence.baseline(own)) or each.arms[0]
+        plain = (own and selected.baseline(own)) or each.arms[0]
         views = [(plain, "features", "h")]
         views += [(own, *view) for view in own.kind.drawn_features.items()] if own else []
         shown = [
             (f"{target}: {arm.name}, {symbol}", features)
-            for target in evidence.targets[-_EMBEDDED_TARGETS:]
+            for target in selected.targets[-_EMBEDDED_TARGETS:]
             for arm, name, symbol in views
             for run in arm.samples[target].each_run()[:1]
-            if (features := features_of(evidence, run, name)) and features.in_target.sum() > 4
+            if (features := features_of(selected, run, name)) and features.in_target.sum() > 4
         ]
         if not shown:
             continue
@@ -92,7 +92,7 @@ def embeddings(report: Report) -> Iterator[Chart]:
                     "alpha": 0.7,
                     "linewidths": 0,
                 }
-                legend[evidence.manifest.labels[label]] = axes.scatter(
+                legend[selected.manifest.labels[label]] = axes.scatter(
                     *points[labels == label].T, **look
                 )
             probe = f"domain probe {features.domain_probe():.0f}%"

@@ -14,11 +14,11 @@ from dgsweep.store.store import Store
 class Ledger:
     def __init__(self, store: Store, destination: Destination, afresh: bool) -> None:
         server = os.environ.get("WANDB_BASE_URL") if destination.online else "offline"
-        self._shelf, self._name = (
+        self._files, self._name = (
             store.published,
             digest(server, destination.entity, destination.project),
         )
-        saved = None if afresh else self._shelf.read(self._name)
+        saved = None if afresh else self._files.read(self._name)
         # W&B never reuses the id of a deleted run, so ids are salted.
         self._notes: dict[str, Any] = json.loads(saved) if saved else {"salt": secrets.token_hex(8)}
         # The version sent of each run, by its identity.
@@ -40,4 +40,4 @@ class Ledger:
         return digest(self._notes["salt"], identity)[:16]
 
     def save(self) -> None:
-        self._shelf.write(self._name, json.dumps(self._notes).encode())
+        self._files.write(self._name, json.dumps(self._notes).encode())

@@ -6,7 +6,7 @@ from functools import partial
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from dgsweep.analysis.basis import Basis
+from dgsweep.analysis.evaluation import Evaluation
 from dgsweep.analysis.report import Report
 from dgsweep.analysis.results import trial_row
 from dgsweep.analysis.table import Table
@@ -52,7 +52,7 @@ def planned_runs(
     `sweep` tells this one from the store's others.
     `known(identity, version)` spares reading the records of what was sent when it was finished.
     """
-    study, manifest = report.evidence.study, report.manifest
+    study, manifest = report.selected.study, report.manifest
     versions = []
     for cell, trials in study.cells.items():
         identity = digest(sweep, cell)
@@ -75,19 +75,26 @@ def planned_runs(
 
 
 def _cell(report: Report, cell: Cell) -> Content:
-    evidence = report.evidence
-    sample, first = evidence.sample(cell), evidence.study.cells[cell][0]
+    selected = report.selected
+    sample, first = selected.sample(cell), selected.study.cells[cell][0]
     # The same rows as in the report, where all the architecture's methods are compared.
-    peers = [trials[0] for other, trials in evidence.study.cells.items() if other[:2] == cell[:2]]
+    peers = [trials[0] for other, trials in selected.study.cells.items() if other[:2] == cell[:2]]
     summary: dict[str, Any] = {status: sample.gaps[status] for status in ("failed", "pending")}
     for metric in reported_metrics(report.manifest.metric):
-        entry, name = Basis(evidence, peers, metric=metric).entry([sample]), metric.column
-        summary |= {name: entry.mean, f"{name}_sd": entry.spread, "seeds": entry.count}
+        score_cell, name = (
+            Evaluation(selected, peers, metric=metric).score_cell([sample]),
+            metric.column,
+        )
+        summary |= {
+            name: score_cell.mean,
+            f"{name}_sd": score_cell.spread,
+            "seeds": score_cell.count,
+        }
     runs = sample.each_run()
     if runs:
         summary["source_score"] = fmean(run.source_score for run in runs)
-    config = _config(report, runs[0].trial if runs else first) | {"selection": evidence.rule.name}
-    if evidence.rule.uses_target_labels:
+    config = _config(report, runs[0].trial if runs else first) | {"selection": selected.rule.name}
+    if selected.rule.uses_target_labels:
         config["target_access"] = "oracle"
     return Content(
         name=" ".join(filter(None, cell)), job_type="cell", config=config, summary=summary
@@ -95,14 +102,14 @@ def _cell(report: Report, cell: Cell) -> Content:
 
 
 def _trial(report: Report, trial: Trial) -> Content:
-    study = report.evidence.study
+    study = report.selected.study
     row = trial_row(study, trial)
     scores = (metric.column for metric in reported_metrics(study.manifest.metric))
     history = [
         point | {"stage": stage}
         for stage, key in enumerate(trial.stages, start=1)
         if study.has_record(key)
-        for point in study.record(key).about["curve"]
+        for point in study.record(key).metadata["curve"]
     ]
     return Content(
         name=" ".join(filter(None, (*trial.cell, f"seed {trial.seed}"))),

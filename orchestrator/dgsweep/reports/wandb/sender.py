@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dgsweep.analysis.collection import Contents
 from dgsweep.analysis.report import Report
+from dgsweep.analysis.stored_sweep import StoredSweep
 from dgsweep.errors import InputError
 from dgsweep.reports.wandb.destination import Destination
 from dgsweep.reports.wandb.ledger import Ledger
@@ -53,7 +53,7 @@ class Sender:
         self._entity = destination.entity
 
     def send(self, final: bool) -> None:
-        reports = Contents.of(self._store, self._sweeps).reports()
+        reports = StoredSweep.of(self._store, self._sweeps).reports()
         sweeps = {self._ledger.sweep(report.manifest): report for report in reports}
         self._ledger.save()
         count = sum(self._send_runs(sweep, report, final) for sweep, report in sweeps.items())
@@ -106,7 +106,7 @@ class Sender:
         elif run_id in folders:
             shutil.rmtree(folders[run_id])
 
-    def _open(self, run_id: str, **about: Any) -> "Run":
+    def _open(self, run_id: str, **metadata: Any) -> "Run":
         import wandb
 
         return wandb.init(
@@ -117,7 +117,7 @@ class Sender:
             mode="online" if self._to.online else "offline",
             resume="allow" if self._to.online else None,
             settings=wandb.Settings(**_SETTINGS),
-            **about,
+            **metadata,
         )
 
     def _write(self, run_id: str, content: Content, group: str, sweep_id: str) -> list[str]:
@@ -125,8 +125,8 @@ class Sender:
         import wandb
         from PIL import Image
 
-        about = {"name": content.name, "group": group, "job_type": content.job_type}
-        with self._open(run_id, **_as_text(about)) as run:
+        metadata = {"name": content.name, "group": group, "job_type": content.job_type}
+        with self._open(run_id, **_as_text(metadata)) as run:
             self._entity = self._entity or run.entity
             run.config.update(
                 _as_text(content.config) | {SWEEP_ID: sweep_id}, allow_val_change=True
@@ -169,7 +169,7 @@ class Sender:
             project=self._to.project,
             sweep=report.manifest.name,
             sweep_id=ledger.id(sweep),
-            metric=report.evidence.study.metric.column,
+            metric=report.selected.study.metric.column,
             figures=[key for key in media if key == "figures/methods"],
             tables=[key for key in tables if key in media],
         )

@@ -1,0 +1,1 @@
+"""From a checked sweep to its trials, their stages, and the stacks that train them."""

@@ -1,0 +1,1 @@
+"""What `dgsweep init` writes: a sweep file, and the cluster files."""

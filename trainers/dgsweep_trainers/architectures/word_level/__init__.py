@@ -1,0 +1,1 @@
+"""Networks over word vectors, of which several can train as one stack."""
