@@ -91,6 +91,7 @@ class HAT(MethodSettings):
 
     name = "hat"
     implementation = "dgsweep_trainers.sequential.hat:HardAttention"
+    version = 2
     course = "sequential"
     baselines = Init.baselines
     needs_gates = True
