@@ -4,7 +4,7 @@ import re
 import shlex
 from dataclasses import astuple
 
-from benchmarks.results.runs import RUNS
+from benchmarks.results.runs import PUBLISHED, RUNS
 from dgsweep.analysis.papers.claims import CLAIMS
 from dgsweep.analysis.table import ScoreCell, Table
 from dgsweep.reports.markdown import escaped, markdown_table
@@ -30,6 +30,9 @@ from a table's bold type; an interval that is printed as ending at +0.0 may end 
 | claim | verdict, by run |
 | --- | --- |
 """
+_NOT_DEFAULTS = """\
+**The methods that this command sets are not at their defaults.** They have the published values,
+which [cost accuracy](methods.md#how-the-defaults-were-checked)."""
 _WHY_UNTESTED = {
     "S6": "its two sides ran apart, with one seed; Table II in {sda-baselines} shows both",
     "C7": "it needs the suite `amazon-full`",
@@ -74,6 +77,8 @@ def page(results):
         lines = [f"dgsweep run {sweep}", *(f"  --set {shlex.quote(option)}" for option in options)]
         command = " \\\n".join(lines)
         blocks += [f"## {title}", f"```sh\n{command}\n```"]
+        if set(options) & set(PUBLISHED):
+            blocks.append(_NOT_DEFAULTS)
         blocks.append(escaped(" ".join([found["cost"], *found["answer"]])))
         blocks += map(markdown_table, tables[name].values())
     return "\n\n".join(blocks) + "\n"

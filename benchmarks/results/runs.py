@@ -14,6 +14,9 @@ class Run(NamedTuple):
 VECTORS = "vectors=FILE"
 SMALL_BERT = "architectures.encoder.model=google/bert_uncased_L-2_H-128_A-2"
 SMALL = [SMALL_BERT, "train={lr: 1e-4, epochs: 3}"]
+# Two runs were made with these published values, which are not the defaults.
+PUBLISHED = ["methods.irm.weight=100", "methods.vrex.weight=10"]
+_PUBLISHED_ALIGNMENT = ["methods.mmd.weight=1", "methods.moe-a.alignment=1"]
 
 _SHORT, _LONG = (f"averaging: ema, batch_size: 16, epochs: {epochs}" for epochs in (6, 12))
 _FROZEN = "frozen_vectors: true, word_dropout"
@@ -84,13 +87,19 @@ RUNS = {
         of_the_papers=(),
     ),
     "sda-baselines": Run("The SDA paper's other systems", "sda-baselines", ["seeds=1", VECTORS]),
-    "causal": Run("The causal paper's Tables 1 and 3", "causal", [*SMALL, "seeds=1"]),
+    "causal": Run(
+        "The causal paper's Tables 1 and 3",
+        "causal",
+        [*SMALL, "seeds=1", *PUBLISHED, *_PUBLISHED_ALIGNMENT],
+    ),
     "causal-seeds": Run(
         "The causal model against ERM, with three seeds",
         "causal",
         ["methods=[erm, causal]", *SMALL],
     ),
-    "causal-diverse": Run("The causal paper's Table 2", "causal-diverse", [*SMALL, "seeds=1"]),
+    "causal-diverse": Run(
+        "The causal paper's Table 2", "causal-diverse", [*SMALL, "seeds=1", *PUBLISHED]
+    ),
     "causal-diverse-seeds": Run(
         "The causal model against ERM on the diverse domains, with three seeds",
         "causal-diverse",

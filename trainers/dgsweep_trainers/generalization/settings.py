@@ -1,4 +1,8 @@
-"""Settings of the causal paper's methods. Defaults and search ranges are DomainBed's."""
+"""Settings of the causal paper's methods.
+
+Search ranges and defaults are the published ones, mostly DomainBed's, except for the defaults that
+cost accuracy on text. `python -m benchmarks.defaults` measures that.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
@@ -97,7 +101,8 @@ class Annealed(ERM):
 
     search_space: ClassVar[Space] = {"weight": Range(0.1, 1e5), "switch": Range(2e-4, 1)}
 
-    weight: float = Field(ge=0)
+    # DomainBed has 100 for IRM and 10 for VREx. Both cost accuracy, IRM's up to 20 points.
+    weight: float = Field(1.0, ge=0)
     switch: float = Field(0.1, ge=0, le=1)
 
 
@@ -108,8 +113,6 @@ class IRM(Annealed):
     implementation = f"{_HERE}.risks:IRM"
     min_batch_size = 2
 
-    weight: float = Field(100.0, ge=0)
-
 
 class VREx(Annealed):
     """Penalises the variance of the sources' risks (Krueger et al., 2021)."""
@@ -117,8 +120,6 @@ class VREx(Annealed):
     name = "vrex"
     implementation = f"{_HERE}.risks:VREx"
     min_sources = 2
-
-    weight: float = Field(10.0, ge=0)
 
 
 class EQRM(ERM):
@@ -156,6 +157,9 @@ class MMD(CORAL):
     name = "mmd"
     implementation = f"{_HERE}.alignment:MMD"
 
+    # At DomainBed's 1, a short run can end before the classifier has learned.
+    weight: float = Field(0.1, ge=0)
+
 
 class Fish(ERM):
     """Favours directions that the sources' gradients agree on (Shi et al., 2022)."""
@@ -191,7 +195,8 @@ class MoEA(MoE):
     baselines = ("moe", *MoE.baselines)
     search_space: ClassVar[Space] = {**MoE.search_space, "alignment": Range(0.1, 10)}
 
-    alignment: float = Field(1.0, ge=0)
+    # At 1, the CNN hardly learns.
+    alignment: float = Field(0.1, ge=0)
 
 
 ALL: tuple[type[MethodSettings], ...] = (
