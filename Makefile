@@ -2,14 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 READY = $(VENV)/installed
+PYTEST = $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test lint install models
+.PHONY: demo test test-cluster lint install models
 
 demo: $(READY)
 	$(BIN)/dgsweep run demo
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(PYTEST) -m "not cluster"
+
+# Sweeps on real Ray clusters, with killed processes and other faults.
+test-cluster: $(READY)
+	$(PYTEST) -m cluster
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -27,6 +27,7 @@ def to_train():
     return json.loads(dgsweep("plan", "s.yaml", "--json").stdout)["stages_to_train"]
 
 
+@pytest.mark.cluster
 def test_plug_ins_reach_ray_workers_and_an_edit_undoes_just_their_stages():
     assert len(METHOD.splitlines()) < 30
     # As a script that has imported Ray already, and starts it twice.

@@ -15,12 +15,14 @@ from tests.helpers import dgsweep, predictions, run, start, sweep_file
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits other processes' files")
+@pytest.mark.cluster
 def test_a_cluster_survives_one_fault_of_each_kind():
     command = [sys.executable, "-m", "tests.execution.chaos", "--faults", str(len(FAULTS))]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.cluster
 def test_two_drivers_on_one_store_corrupt_nothing(tmp_path):
     options = {"orderings": "all", "methods": ["init", "ewc", "hat"], "targets": ["dvd", "kitchen"]}
     expected = run(tmp_path, out="alone", **options)

@@ -150,6 +150,7 @@ def test_train_workers_under_tune_read_shared_memory_and_stay_on_loopback(tmp_pa
     assert predictions(running.out) == unbroken
 
 
+@pytest.mark.cluster
 def test_kills_and_interrupts_change_no_result(tmp_path, unbroken):
     with Running(tmp_path) as running:
         running.wait_for_records(3)
@@ -177,6 +178,7 @@ def test_kills_and_interrupts_change_no_result(tmp_path, unbroken):
     assert predictions(running.out) == unbroken
 
 
+@pytest.mark.cluster
 def test_a_reserved_gpu_that_torch_cannot_use_stops_the_run(tmp_path):
     listed = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
     with Running(tmp_path, "--set", "resources.slots=1", env=os.environ | listed) as running:
@@ -196,6 +198,7 @@ def test_a_dead_address_is_refused_at_once(tmp_path):
     assert f"nothing answers at {address}" in result.stderr
 
 
+@pytest.mark.cluster
 def test_two_workers_match_one_beside_small_stacks_and_resume_mid_stage(tmp_path, tiny_model):
     encoder = {"name": "encoder", "model": tiny_model(), "dropout": 0}
     sweep = {

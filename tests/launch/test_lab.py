@@ -63,6 +63,7 @@ def lab(ssh_client, monkeypatch):
 
 
 @pytest.mark.usefixtures("lab")
+@pytest.mark.cluster
 def test_the_demo_runs_from_launch_to_fetched_report(tmp_path):
     words = {word for review in demo_reviews(4, 60, 2) for word in review.body.split()}
     Path("my $vectors.txt").write_text("".join(f"{w} 0.1 0.2 {len(w)}\n" for w in words))
