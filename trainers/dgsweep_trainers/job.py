@@ -1,4 +1,4 @@
-"""What a stack is given to train on, and what each of its members gives back."""
+"""What a stack is given to train on, and what each of its members returns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ from dgsweep_trainers.weights import Weights
 
 
 class AnswerCache(Protocol):
+    """A language model's earlier answers, by the key of their prompt."""
+
     def read(self) -> dict[str, Any]: ...
 
     def add(self, answers: dict[str, Any]) -> None: ...
@@ -20,7 +22,13 @@ class AnswerCache(Protocol):
 
 @dataclass(frozen=True)
 class Inheritance:
-    """What a later stage of a chain takes over from the one before."""
+    """The previous stage of a chain.
+
+    Attributes:
+        weights: What its `Learner.export` returned, on the CPU. Do not write to these tensors.
+        train: Its training rows.
+        stages: How many stages the chain has had so far, that one included.
+    """
 
     weights: Weights
     train: Examples
@@ -29,6 +37,14 @@ class Inheritance:
 
 @dataclass(frozen=True)
 class Member:
+    """One of the stages that train together in a stack.
+
+    Attributes:
+        method: Its method's settings.
+        seed: The seed of its weights, batches and dropout.
+        parent: The stage that it continues, or None if it is the first of its chain.
+    """
+
     method: MethodSettings
     seed: int
     parent: Inheritance | None = None
@@ -36,7 +52,25 @@ class Member:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """Everything a method may see. The target is absent unless the method declares access to it."""
+    """Everything that a method may see. It never holds the target's labels.
+
+    Attributes:
+        architecture: The architecture's settings.
+        settings: The stage's `train` settings, such as `batch_size`, `epochs` and `lr`.
+        runtime: Its `device` and `dtype`. `runtime.tensor(array)` moves a NumPy array there.
+        members: The stages of the stack. There is one unless the method is `stackable`.
+        classes: The number of classes.
+        domains: The names of the domains that this stage trains on.
+        train: The training rows of those domains, [rows].
+        validation: Their validation rows, [rows], which choose the best epoch.
+        vocabulary: The number of word ids, for an architecture that reads words.
+        vectors: The initial word vectors, [vocabulary, size], for one that reads those.
+        unlabelled: The target's text, [rows], if the method declares `access`.
+        source_text: The sources' unlabelled text, [rows], if it declares `reads_source_text`.
+        earlier: The training rows of each earlier stage, if it declares `replays`.
+        labels: The names of the classes, for a method that prompts a language model.
+        answers: That model's earlier answers.
+    """
 
     architecture: ArchitectureSettings
     settings: TrainSettings
@@ -46,30 +80,33 @@ class Job:
     domains: tuple[str, ...]
     train: Examples
     validation: Examples
-    # The number of word ids, and their first vectors, for an architecture that reads them.
     vocabulary: int = 0
     vectors: np.ndarray | None = None
-    # Unlabelled text of the target, and of the sources.
     unlabelled: Texts | None = None
     source_text: Texts | None = None
-    # For a method that replays them: the training rows of the chain's earlier stages.
     earlier: tuple[Examples, ...] = ()
-    # For a language model: the classes' names, and what it has answered before.
     labels: tuple[str, ...] = ()
     answers: AnswerCache | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """What to keep of one member. Its texts come without labels, and no method sees them train."""
+    """What to keep of one member. The texts have no labels, and are used only after training.
+
+    Attributes:
+        scored: The texts to predict.
+        weights: Whether to keep the weights, for later stages.
+        child_methods: The methods of the stages that will start from those weights.
+        model: Whether to return the trained model itself. The stack must have one member.
+        epochs: The epochs whose predictions to keep beside the best epoch's.
+        attention: The texts whose attention weights to keep.
+        features: The texts whose representations to keep.
+    """
 
     scored: Texts
     weights: bool = False
-    # The methods of the stages that will start from those weights.
     child_methods: tuple[MethodSettings, ...] = ()
-    # The trained model itself, of a stack of one.
     model: bool = False
-    # Whose predictions to keep beside the best epoch's.
     epochs: Literal["none", "last", "all"] = "none"
     attention: Texts | None = None
     features: Texts | None = None

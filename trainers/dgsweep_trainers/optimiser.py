@@ -14,7 +14,14 @@ _RMSPROP_DECAY, _RMSPROP_EPSILON, _ADAGRAD_START = 0.9, 1e-6, 0.1
 
 @dataclass(frozen=True)
 class Group:
-    """Parameters that are updated together."""
+    """Parameters that one optimiser updates together.
+
+    Attributes:
+        decayed: The parameters to which `train.weight_decay` applies.
+        undecayed: Those to which it does not.
+        betas: AdamW's decay rates for its two moments.
+        lr_factor: The factor on `train.lr` for this group.
+    """
 
     decayed: list[Tensor]
     undecayed: list[Tensor]

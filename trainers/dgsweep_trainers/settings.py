@@ -22,7 +22,13 @@ OWN = "own"
 
 @dataclass(frozen=True)
 class Range:
-    """Where random search draws a setting from."""
+    """The interval from which random search draws a setting.
+
+    Attributes:
+        low: The least value. It must be above 0 on the log scale.
+        high: The greatest value.
+        scale: "log" draws log-uniformly, "linear" uniformly, and "integer" whole numbers uniformly.
+    """
 
     low: float
     high: float
@@ -88,16 +94,26 @@ class TrainSettings(Settings):
 
 
 class Component(Settings):
-    """The settings of an architecture or a method, and what a planner must know about it."""
+    """The settings of an architecture or a method, and what the planner must know about it.
+
+    Annotated attributes are pydantic fields, which a sweep can set and search. The class attributes
+    below are assigned without an annotation.
+
+    Attributes:
+        name: Its name in a sweep file.
+        implementation: The class that is built with the `Job`, or its path as "module:Class". A
+            path lets planning run without importing torch.
+        version: Part of every stage's key. Raise it when a change alters the component's numbers.
+        train_defaults: Its own defaults for the sweep's `train` settings.
+    """
 
     name: ClassVar[str]
-    # The class that trains it. A "module:Class" path keeps torch from being imported to plan.
     implementation: ClassVar[str | Callable[..., Any]]
-    # Part of every stage's key: raise it when a change alters the component's numbers.
     version: ClassVar[int] = 1
     train_defaults: ClassVar[Mapping[str, Any]] = {}
 
     def build(self, *arguments: Any) -> Any:
+        """Returns `implementation(*arguments)`."""
         code = type(self).implementation
         return (resolve_name(code) if isinstance(code, str) else code)(*arguments)
 
@@ -108,11 +124,21 @@ class Component(Settings):
 
 
 class ArchitectureSettings(Component):
+    """The settings of an architecture, whose `implementation` is a `Backbone`.
+
+    A subclass sets `name` and `implementation` (see `Component`), and may set these.
+
+    Attributes:
+        reads: What the job holds: word ids and their "vectors", the ids of the "words" alone, or
+            the bytes of the "text".
+        gated: Whether it has the unit masks that HAT needs.
+        token_cost: Roughly the multiply-adds that one token takes. Costly stages are started first.
+        stack_limit: The most stages that one batched model may hold, by device type.
+    """
+
     reads: ClassVar[Reads] = "vectors"
     gated: ClassVar[bool] = False
-    # Roughly the multiply-adds whose time one token takes. Schedules put costly stages first.
     token_cost: ClassVar[float] = 4e5
-    # The most stages that one batched model may hold, by device type.
     stack_limit: ClassVar[Mapping[str, int]] = {"cpu": 1, "cuda": 1}
 
     def check_vectors(self, size: int) -> None:
@@ -126,35 +152,54 @@ class OwnNetwork(ArchitectureSettings):
 
 
 class MethodSettings(Component):
-    # The name of its training protocol, such as "pooled" or "sequential", and that protocol.
+    """The settings of a method, whose `implementation` is a `Learner`.
+
+    A subclass sets `name`, `implementation` (see `Component`) and `course`, and may set the rest.
+
+    Attributes:
+        course: How it meets its sources: all at once ("pooled"), one stage after another in each
+            ordering ("sequential"), one model for "each" source, or only an ordering's "last".
+        protocol: The `TrainingProtocol` that `course` names. It is set for you.
+        search_space: The `Range` or tuple of choices that random search tries, by setting.
+        access: With "unlabelled", it gets the target's text as `job.unlabelled`.
+        reads_source_text: Whether it gets the sources' unlabelled text as `job.source_text`.
+        replays: Whether it gets the rows of its chain's earlier stages as `job.earlier`.
+        min_sources: Sweeps with fewer sources are refused.
+        min_batch_size: Sweeps with smaller batches are refused.
+        baselines: The methods to compare it with. Reports take the first that the sweep has.
+        control: The settings that switch its mechanism off. An entry of the sweep that has them is
+            its first baseline.
+        network: Its own architecture, if it ignores the sweep's.
+        needs_gates: Whether it needs an architecture that is `gated`.
+        stackable: Whether its learner can train several stages at once, along the model axis.
+        takes_steps: If false, it is an `Estimator`, to which the sweep's `train` does not apply.
+        batches_per_source: Whether a step takes `train.batch_size` rows from each source.
+        weight_copies: How many more copies of the weights it holds than plain training does.
+        scores_target_only: Whether it pays for each text, so that the sources are scored only to
+            choose among settings.
+        is_exportable: Whether `export` can save it.
+        is_floor: Whether it is the simple model with which reports always compare the winner.
+        ranks_sources: Whether its single-source models rank the sources by difficulty.
+        drawn_features: The names in `Learner.representations` that reports draw, with their
+            symbols.
+    """
+
     course: ClassVar[str]
     protocol: ClassVar[TrainingProtocol]
     access: ClassVar[Access] = "none"
-    # Whether it is also given the sources' unlabelled text.
     reads_source_text: ClassVar[bool] = False
-    # Whether it is given the rows of its chain's earlier domains.
     replays: ClassVar[bool] = False
-    # A method with a network of its own ignores the sweep's architectures.
     network: ClassVar[type[OwnNetwork] | None] = None
-    # If not, it is a `Estimator`, to which the sweep's `train` does not apply.
     takes_steps: ClassVar[bool] = True
-    # For a method that pays by the text. The sources are scored only to choose among settings.
     scores_target_only: ClassVar[bool] = False
     needs_gates: ClassVar[bool] = False
-    # The plainer methods to compare it with. Reports take the first that the sweep has.
     baselines: ClassVar[tuple[str, ...]] = ("erm", "combined", "tfidf")
-    # The settings that switch its mechanism off. An entry that has them is its first baseline.
     control: ClassVar[Mapping[str, Any]] = {"adapt": False}
-    # Whether it is the simple model that the answer always compares the winner with.
     is_floor: ClassVar[bool] = False
-    # Whether its single-source models are those that rank the sources by difficulty.
     ranks_sources: ClassVar[bool] = False
     is_exportable: ClassVar[bool] = True
-    # Its own representations that reports draw, each with its symbol.
     drawn_features: ClassVar[Mapping[str, str]] = {}
-    # Whether a step takes `train.batch_size` rows from each source, and not from all together.
     batches_per_source: ClassVar[bool] = False
-    # The copies of the weights that it holds beyond plain training's.
     weight_copies: ClassVar[int] = 0
     stackable: ClassVar[bool] = False
     min_sources: ClassVar[int] = 1
@@ -169,27 +214,31 @@ class MethodSettings(Component):
             cls.protocol = PROTOCOLS[course]
 
     def check(self) -> None:
-        """Raises ValueError if its settings, each valid, do not go together."""
+        """Raises ValueError if settings that are each valid do not go together."""
 
     def build(self, *arguments: Any) -> Any:
+        """Returns the method's model for a `Job`, ready to train."""
         model = super().build(*arguments)
         model.set_up()
         return model
 
     def phases(self) -> int:
-        """How many stages in a row train on the same domains."""
+        """Returns how many stages in a row train on the same domains."""
         return 1
 
     def stage_domains(self, domains: tuple[str, ...]) -> list[tuple[str, ...]]:
-        """Returns the domains of each stage of the chain in which it meets these."""
+        """Returns the domains of each stage of a chain that meets these domains in this order."""
         return [each for each in self.protocol.stage_domains(domains) for _ in range(self.phases())]
 
     def is_seeded(self) -> bool:
-        """If not, one stage serves every seed."""
+        """Returns whether its result depends on the seed. If not, one stage serves every seed."""
         return True
 
     def at_stage(self, position: int) -> "MethodSettings":
-        """The method that trains stage `position` (from 1). Equal answers share the stage."""
+        """Returns the settings that train the stage at `position`, counted from 1.
+
+        Trials for which these settings are equal share that stage, and it is trained once.
+        """
         return self
 
 

@@ -15,40 +15,51 @@ Gates = Mapping[str, Tensor]
 
 
 class Backbone(nn.Module):
-    """Maps texts of shape [models, batch] to features of shape [models, batch, width].
+    """Maps texts, [models, batch], to features, [models, batch, width].
 
-    In a stack of several models, every parameter and buffer has a leading model axis.
+    Call it as `backbone(backbone.prepare(texts))`. In a stack of several models, every parameter
+    and buffer has a leading model axis. For a new network over word vectors, subclass
+    `WordNetwork`.
+
+    Attributes:
+        width: The size of the features. A subclass sets it in `__init__`.
+        process_group: The workers among which `forward` splits a batch.
+        token_budget: How many padded tokens one evaluation pass takes.
     """
 
     width: int
-    # The workers among whom `forward` splits a batch.
     process_group: ProcessGroup = SINGLE_PROCESS
-    # How many padded tokens one evaluation pass takes.
     token_budget: int = 8192
 
     @abstractmethod
     def prepare(self, texts: Texts) -> Any:
-        """Turns texts into the input of `forward`."""
+        """Turns texts, [models, batch], into the input of `forward`."""
 
     @abstractmethod
     def word_vectors(self) -> nn.Parameter:
-        """The embedding table, which has no weight decay."""
+        """Returns the embedding table, which has no weight decay."""
 
     @abstractmethod
     def new_head(self, classes: int) -> nn.Module:
-        """A linear layer from features to logits."""
+        """Returns a new linear layer from [models, batch, width] to [models, batch, classes]."""
 
     def reseed(self, seeds: list[int]) -> None:
-        """Starts each member's dropout stream. torch's default generator is already seeded."""
+        """Starts each model's dropout stream for a step. torch's generator is already seeded."""
 
     def attention(self, texts: Texts, gates: Gates) -> Tensor | None:
-        """The weight given to each token, if the architecture has such a thing."""
+        """Returns the weight of each token, [models, batch, tokens], or None if there are none."""
         return None
 
     def portable(self, values: Weights) -> Weights:
-        """Turns tensors shaped like one member's parameters into ones that stand alone."""
+        """Converts tensors named and shaped like one model's state for use by another stage.
+
+        A word-level table holds only its own stage's words, so this adds the ids of its rows.
+        """
         return values
 
     def aligned(self, weights: Weights, name: str) -> Tensor:
-        """The inverse of `portable` for one tensor, with zeros for missing word rows."""
+        """Returns one tensor of a `portable` result, in the layout of this stage's parameter.
+
+        The rows of words that it lacks are zero.
+        """
         return weights[name]

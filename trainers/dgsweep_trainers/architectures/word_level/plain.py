@@ -13,7 +13,16 @@ from dgsweep_trainers.job import Job
 
 
 class WordNetwork(Backbone):
-    """A network over trainable word vectors. A subclass sets `width`, the size of its features."""
+    """A network over trainable word vectors, written in ordinary torch.nn with no model axis.
+
+    A subclass creates its layers and sets `width` in `__init__(job)`, and defines `encode`.
+
+    Attributes:
+        settings: The architecture's settings.
+        vector_size: The size of a word vector.
+        width: The size of the features that `encode` returns.
+        embedding: The `nn.Embedding` of the word vectors.
+    """
 
     def __init__(self, job: Job) -> None:
         super().__init__()
@@ -25,7 +34,12 @@ class WordNetwork(Backbone):
 
     @abstractmethod
     def encode(self, vectors: Tensor, is_real: Tensor) -> Tensor:
-        """From [texts, tokens, vector_size] and a mask that is false at padding, to features."""
+        """Returns the features of a batch, [texts, width].
+
+        Args:
+            vectors: The word vectors, [texts, tokens, vector_size], padded to the longest text.
+            is_real: A boolean mask, [texts, tokens], that is false at padding.
+        """
 
     def prepare(self, texts: Texts) -> Texts:
         return texts
