@@ -14,8 +14,8 @@ from dgsweep.planning.plan import make_plan
 from dgsweep.planning.stage_data import Shared, StageData
 from dgsweep.store.store import Store
 from dgsweep.sweeps.sweep import load_sweep
-from dgsweep_trainers.loop import Loop
-from dgsweep_trainers.runtime import Runtime
+from dgsweep_trainers.devices.runtime import Runtime
+from dgsweep_trainers.training.loop import Loop
 
 
 def planned(preset, overrides):

@@ -15,8 +15,8 @@ import transformers
 
 from benchmarks.common import Stopwatch, alternate, first_jobs, seconds_per_step
 from dgsweep_trainers.architectures.encoder.pretrained import load_model
+from dgsweep_trainers.devices.runtime import default_device, tune_process
 from dgsweep_trainers.generalization.erm import ERM
-from dgsweep_trainers.runtime import default_device, tune_process
 
 MODELS = {"sentence-transformers/all-MiniLM-L6-v2": 8, "google-bert/bert-base-uncased": 3}
 # A GPU's steps are short, and its libraries meet new shapes for longer.

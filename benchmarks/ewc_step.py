@@ -13,8 +13,8 @@ import torch
 from benchmarks.common import Stopwatch, alternate, first_jobs, seconds_per_step
 from benchmarks.sweep.grid import Grid
 from dgsweep.planning.stacks import form_stacks
-from dgsweep_trainers.job import Inheritance, Member
-from dgsweep_trainers.runtime import tune_process
+from dgsweep_trainers.devices.runtime import tune_process
+from dgsweep_trainers.job import Member, ParentStage
 from tests.reference import sequential as plain
 from tests.reference.networks import NETWORKS
 
@@ -47,7 +47,7 @@ def dgsweep_step(overrides):
     plan = Grid(overrides).plan
     size = max(len(stack.stages) for stack in form_stacks(plan, plan.stages, (), "cpu"))
     first, second, _ = first_jobs("sda", overrides, torch.device("cpu"))
-    parent = Inheritance(first.members[0].method.build(first).export(), first.train[:16], 1)
+    parent = ParentStage(first.members[0].method.build(first).export(), first.train[:16], 1)
     job = replace(second, members=(Member(second.members[0].method, 0, parent),) * size)
     return seconds_per_step(job, Stopwatch(STEPS, WARM_UP, time.process_time)) / size
 

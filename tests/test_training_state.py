@@ -7,7 +7,7 @@ import pytest
 
 import dgsweep as api
 from dgsweep.store.store import Store
-from dgsweep_trainers.checkpoint import Checkpoints
+from dgsweep_trainers.training.checkpoint import Checkpoints
 from tests.helpers import dgsweep, predictions, run, sweep_file
 from tests.trainers import stateful
 

@@ -12,7 +12,7 @@ from benchmarks.sweep.costs import load
 from benchmarks.sweep.grid import METHODS, Grid
 from benchmarks.sweep.tables import Tables
 from benchmarks.sweep.tuned import slots
-from dgsweep_trainers.runtime import Runtime, default_device
+from dgsweep_trainers.devices.runtime import Runtime, default_device
 
 PARTS = ("choices", "dgsweep", "plain", "flags", "avalanche")
 

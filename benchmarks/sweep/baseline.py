@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks.sweep.engines import Flags, Plain
-from dgsweep_trainers.runtime import default_device
+from dgsweep_trainers.devices.runtime import default_device
 from tests.reference import sequential as plain
 from tests.reference.networks import NETWORKS
 

@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.common import data_of, orphan_job, planned
 from dgsweep.datasets.splits import Split
-from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS
+from dgsweep_trainers.state.weights import WORD_IDS, WORD_ROWS
 from tests.reference.sequential import Data
 
 METHODS = ("init", "ewc", "imm-mean", "imm-mode", "hat")

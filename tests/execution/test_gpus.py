@@ -16,7 +16,7 @@ from dgsweep.store.store import Store
 from dgsweep.sweeps.sweep import load_sweep
 from dgsweep_trainers.architectures.word_level import recurrence
 from dgsweep_trainers.architectures.word_level.graphs import Replayed
-from dgsweep_trainers.runtime import Runtime
+from dgsweep_trainers.devices.runtime import Runtime
 from tests.execution.test_schedule import Simulation
 from tests.helpers import dgsweep, sweep_file
 

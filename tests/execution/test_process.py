@@ -21,7 +21,7 @@ from dgsweep.execution.descendants import is_alive
 from dgsweep.planning.stacks import Stack
 from dgsweep.store.store import Store
 from dgsweep.sweeps.sweep import Resources
-from dgsweep_trainers import process
+from dgsweep_trainers.devices import process
 from tests.helpers import TINY, dgsweep, planned, run, study_of, sweep_file
 
 

@@ -10,14 +10,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgsweep_trainers.averaging import SWAD, valley
 from dgsweep_trainers.catalog import METHODS
-from dgsweep_trainers.checkpoint import Checkpoints
-from dgsweep_trainers.head_first import train_head
 from dgsweep_trainers.job import Request
-from dgsweep_trainers.loop import Loop
 from dgsweep_trainers.sequential.settings import Init, Replay
-from dgsweep_trainers.stack import train_stack
+from dgsweep_trainers.training.averaging import SWAD, valley
+from dgsweep_trainers.training.checkpoint import Checkpoints
+from dgsweep_trainers.training.head_first import train_head
+from dgsweep_trainers.training.loop import Loop
+from dgsweep_trainers.training.stack import train_stack
 from tests.helpers import predictions, run
 from tests.trainers.adaptation.jobs import SMALL
 from tests.trainers.toys import TARGET, after, build, toy_job, train, train_chain

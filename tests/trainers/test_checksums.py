@@ -1,7 +1,7 @@
 import safetensors.torch
 import torch
 
-from dgsweep_trainers.checksums import checked_parts, from_checked_bytes, to_checked_bytes
+from dgsweep_trainers.state.checksums import checked_parts, from_checked_bytes, to_checked_bytes
 
 
 def test_the_library_reads_what_is_sealed():

@@ -7,13 +7,13 @@ import transformers
 
 from dgsweep_trainers.architectures.encoder import packing
 from dgsweep_trainers.catalog import METHODS
-from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Request
-from dgsweep_trainers.loop import Loop
 from dgsweep_trainers.sequential.fisher import fisher_information
 from dgsweep_trainers.sequential.settings import EWC, IMMMean, IMMMode, Init
-from dgsweep_trainers.stack import train_stack
+from dgsweep_trainers.training.checkpoint import Checkpoints
+from dgsweep_trainers.training.loop import Loop
+from dgsweep_trainers.training.stack import train_stack
 from tests.trainers.toys import TARGET, build, on_device, same_weights, toy_job, train, train_chain
 
 

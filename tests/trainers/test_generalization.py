@@ -14,7 +14,7 @@ from dgsweep_trainers.catalog import METHODS
 from dgsweep_trainers.generalization.alignment import squared_mmd
 from dgsweep_trainers.generalization.erm import Sources
 from dgsweep_trainers.generalization.risks import smoothed_quantile
-from dgsweep_trainers.loop import Loop
+from dgsweep_trainers.training.loop import Loop
 from tests.trainers.toys import TARGET, build, examples, on_device, toy_job, train
 
 GOLDEN = json.loads((Path(__file__).parents[1] / "reference/domainbed_values.json").read_text())

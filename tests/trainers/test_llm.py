@@ -12,11 +12,11 @@ import torch
 import transformers
 
 from dgsweep.store.store import Store
+from dgsweep_trainers.devices.runtime import Runtime
 from dgsweep_trainers.direct.endpoint import endpoint_answers
 from dgsweep_trainers.direct.likelihood import LabelScorer
 from dgsweep_trainers.direct.prompts import label_in
 from dgsweep_trainers.direct.settings import LLM
-from dgsweep_trainers.runtime import Runtime
 from tests.helpers import dgsweep, results
 from tests.own_data import CUES, HEADER, own_sweep, rows, save
 from tests.tiny_models import save_model

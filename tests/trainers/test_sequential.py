@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from dgsweep_trainers.job import Inheritance, Member
-from dgsweep_trainers.loop import Loop
+from dgsweep_trainers.job import Member, ParentStage
 from dgsweep_trainers.sequential import fisher as fisher_module
 from dgsweep_trainers.sequential.fisher import fisher_information
 from dgsweep_trainers.sequential.hat import capacity_taken, compensation
 from dgsweep_trainers.sequential.quadratic import QuadraticRegulariser
 from dgsweep_trainers.sequential.settings import EWC, HAT, IMMMean, IMMMode, Init
-from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS
+from dgsweep_trainers.state.weights import WORD_IDS, WORD_ROWS
+from dgsweep_trainers.training.loop import Loop
 from tests.trainers.toys import SHAPES, after, build, same_weights, toy_job, train, train_chain
 
 DROPOUT = {"dropout": 0.5}
@@ -140,7 +140,7 @@ def test_hat_with_binary_masks_forgets_nothing(architecture):
     [(first_job, first)] = train_chain(architecture, HAT(), "a")
     weights = first.weights | {"masks": first.weights["masks"].round()}
     assert 0 < weights["masks"].mean() < 1
-    parent = Inheritance(weights, first_job.train, 1)
+    parent = ParentStage(weights, first_job.train, 1)
     learner = build(toy_job(architecture, [Member(HAT(), 0, parent)], "b"))
 
     def logits(mask):

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from dgsweep_trainers.job import Member
-from dgsweep_trainers.loop import Loop
 from dgsweep_trainers.sequential.settings import EWC, HAT, IMMMean, IMMMode, Init
 from dgsweep_trainers.settings import TrainSettings
+from dgsweep_trainers.training.loop import Loop
 from dgsweep_trainers.validation import EarlyStopping
 from tests.trainers.toys import SHAPES, TARGET, after, build, on_device, toy_job, train, train_chain
 

@@ -14,18 +14,18 @@ import pytest
 import torch
 from torch import nn
 
-from dgsweep_trainers.averaging import valley
 from dgsweep_trainers.catalog import METHODS
-from dgsweep_trainers.checkpoint import Checkpoints
-from dgsweep_trainers.checksums import from_checked_bytes, to_checked_bytes
-from dgsweep_trainers.job import Inheritance, Member, Request
-from dgsweep_trainers.loop import Loop
+from dgsweep_trainers.job import Member, ParentStage, Request
 from dgsweep_trainers.sequential.fisher import fisher_information
 from dgsweep_trainers.sequential.quadratic import QuadraticRegulariser
 from dgsweep_trainers.sequential.settings import EWC, IMMMean, IMMMode, Init
-from dgsweep_trainers.stack import train_stack
+from dgsweep_trainers.state.checksums import from_checked_bytes, to_checked_bytes
+from dgsweep_trainers.state.weights import WORD_ROWS
 from dgsweep_trainers.trained import probabilities, restored, state_of
-from dgsweep_trainers.weights import WORD_ROWS
+from dgsweep_trainers.training.averaging import valley
+from dgsweep_trainers.training.checkpoint import Checkpoints
+from dgsweep_trainers.training.loop import Loop
+from dgsweep_trainers.training.stack import train_stack
 from tests.trainers import stateful
 from tests.trainers.stateful import (
     AfterInit,
@@ -55,7 +55,7 @@ def stage(method, architecture="normed", position=1):
     parent = stage(method, architecture, position - 1)[2] if position > 1 else None
     job = job_of(method.at_stage(position), architecture, "abc"[position - 1], parent)
     [outcome] = train(job, model=True)
-    return job, outcome.model, Inheritance(outcome.weights, job.train, position)
+    return job, outcome.model, ParentStage(outcome.weights, job.train, position)
 
 
 def snapshot(model):

@@ -9,7 +9,7 @@ import torch
 from dgsweep_trainers.examples import PAD
 from dgsweep_trainers.job import Member
 from dgsweep_trainers.sequential.settings import EWC, HAT, IMMMode, Init, Replay
-from dgsweep_trainers.weights import WORD_IDS
+from dgsweep_trainers.state.weights import WORD_IDS
 from tests.helpers import dgsweep, plan, run
 from tests.trainers.toys import SHAPES, build, toy_job, train, train_chain
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from dgsweep_trainers.catalog import ARCHITECTURES
+from dgsweep_trainers.devices.runtime import Runtime, default_device
 from dgsweep_trainers.examples import Examples, Texts
-from dgsweep_trainers.job import Inheritance, Job, Member, Request
-from dgsweep_trainers.runtime import Runtime, default_device
+from dgsweep_trainers.job import Job, Member, ParentStage, Request
 from dgsweep_trainers.settings import TrainSettings
-from dgsweep_trainers.stack import train_stack
+from dgsweep_trainers.training.stack import train_stack
 
 WORDS = 60
 VECTORS = np.random.default_rng(0).normal(0, 0.5, (WORDS, 6)) * (np.arange(WORDS) > 0)[:, None]
@@ -74,7 +74,7 @@ def train_chain(architecture, method, order="abc", seed=0, **options):
         member = Member(method.at_stage(position), seed, parent)
         job = toy_job(architecture, [member], domain, **options)
         [outcome] = train(job)
-        parent = Inheritance(outcome.weights, job.train, position)
+        parent = ParentStage(outcome.weights, job.train, position)
         stages.append((job, outcome))
     return stages
 
@@ -82,7 +82,7 @@ def train_chain(architecture, method, order="abc", seed=0, **options):
 def after(stage, method, seed=0):
     """A member that continues from a first stage."""
     job, outcome = stage
-    return Member(method, seed, Inheritance(outcome.weights, job.train, 1))
+    return Member(method, seed, ParentStage(outcome.weights, job.train, 1))
 
 
 def on_device(job, device):

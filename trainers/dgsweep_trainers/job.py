@@ -6,10 +6,10 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from dgsweep_trainers.devices.runtime import Runtime
 from dgsweep_trainers.examples import Examples, Texts
-from dgsweep_trainers.runtime import Runtime
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, TrainSettings
-from dgsweep_trainers.weights import Weights
+from dgsweep_trainers.state.weights import Weights
 
 
 class AnswerCache(Protocol):
@@ -21,7 +21,7 @@ class AnswerCache(Protocol):
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class ParentStage:
     """The previous stage of a chain.
 
     Attributes:
@@ -47,7 +47,7 @@ class Member:
 
     method: MethodSettings
     seed: int
-    parent: Inheritance | None = None
+    parent: ParentStage | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,14 +12,14 @@ from torch.nn import functional as F
 from dgsweep_trainers.architectures.backbone import Backbone
 from dgsweep_trainers.architectures.word_level.word_table import WordTable
 from dgsweep_trainers.examples import Examples, Texts
-from dgsweep_trainers.inheritance import FirstState, grown, taken_over
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.optimiser import Group
 from dgsweep_trainers.settings import MethodSettings
-from dgsweep_trainers.state import checksum, load, loadable, state
+from dgsweep_trainers.state.inheritance import FirstState, grown, taken_over
+from dgsweep_trainers.state.tensors import checksum, load, loadable, state
+from dgsweep_trainers.state.weights import WORD_ROWS, Weights
 from dgsweep_trainers.streams import stream, stream_seed
 from dgsweep_trainers.validation import validation_scores
-from dgsweep_trainers.weights import WORD_ROWS, Weights
 
 # The output that a method is scored on. It may record others beside it.
 MAIN_OUTPUT = "final"

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dgsweep_trainers.settings import TrainSettings
-from dgsweep_trainers.weights import Weights, prefixed, section
+from dgsweep_trainers.state.weights import Weights, prefixed, section
 
 # The defaults of Keras and TensorFlow, with which the adaptation baselines were published.
 _RMSPROP_DECAY, _RMSPROP_EPSILON, _ADAGRAD_START = 0.9, 1e-6, 0.1

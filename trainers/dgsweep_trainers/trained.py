@@ -9,12 +9,12 @@ import torch
 from dgsweep_trainers.architectures.word_level.word_table import WordTable
 from dgsweep_trainers.estimator import Estimator
 from dgsweep_trainers.examples import Examples, Texts
-from dgsweep_trainers.job import Inheritance, Job, Member
+from dgsweep_trainers.job import Job, Member, ParentStage
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
-from dgsweep_trainers.state import load, state
-from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights, prefixed, section
+from dgsweep_trainers.state.tensors import load, state
+from dgsweep_trainers.state.weights import WORD_IDS, WORD_ROWS, Weights, prefixed, section
 
-Model = Learner | Estimator
+TrainedModel = Learner | Estimator
 VECTORS = "vectors"
 _TABLE = "backbone.table."
 # What a model needs of its parent to be built, if it has layers that a first stage lacks.
@@ -28,7 +28,7 @@ def stand_in_examples(domains: Sequence[str], classes: int) -> Examples:
     return Examples(texts, rows % classes, rows // (2 * classes))
 
 
-def state_of(model: Model) -> Weights:
+def state_of(model: TrainedModel) -> Weights:
     """Its state and the other buffers that it predicts with, which EWC's anchor is not."""
     blank, values = _untrained(model.job), {}
     parent = model.job.members[0].parent
@@ -61,7 +61,7 @@ def stock_state(model: Learner, prefix: str) -> Weights:
     }
 
 
-def restored(job: Job, values: Weights, elsewhere: str | None = None) -> Model:
+def restored(job: Job, values: Weights, elsewhere: str | None = None) -> TrainedModel:
     """The model loads the tensors whose names start with `elsewhere` by itself."""
     job = replace(job, vectors=values[VECTORS].numpy() if VECTORS in values else None)
     model = _untrained(job)
@@ -78,31 +78,31 @@ def restored(job: Job, values: Weights, elsewhere: str | None = None) -> Model:
     return model.to(job.runtime.device, job.runtime.dtype).eval()
 
 
-def probabilities(model: Model, texts: Texts) -> np.ndarray:
+def probabilities(model: TrainedModel, texts: Texts) -> np.ndarray:
     if isinstance(model, Estimator):
         return model.probabilities(texts)
     return np.exp(model.evaluate(model.outputs, texts)[MAIN_OUTPUT][0])
 
 
-def _untrained(job: Job, values: Weights | None = None) -> Model:
+def _untrained(job: Job, values: Weights | None = None) -> TrainedModel:
     """A first stage, unless it is given values that hold a parent."""
     few, method = stand_in_examples(job.domains, job.classes), job.members[0].method
-    parent = Inheritance(section(_PARENT, values), few, int(values[_STAGES])) if values else None
+    parent = ParentStage(section(_PARENT, values), few, int(values[_STAGES])) if values else None
     members = (Member(method, seed=0, parent=parent),)
     bare = replace(job, members=members, train=few, validation=few, source_text=None, earlier=())
     return method.build(replace(bare, unlabelled=few.texts if method.access != "none" else None))
 
 
-def _table(model: Model) -> WordTable | None:
+def _table(model: TrainedModel) -> WordTable | None:
     table = getattr(getattr(model, "backbone", None), "table", None)
     return table if isinstance(table, WordTable) else None
 
 
-def _tensors(model: Model) -> Weights:
+def _tensors(model: TrainedModel) -> Weights:
     return _without_table(model, {**dict(model.named_parameters()), **dict(model.named_buffers())})
 
 
-def _without_table(model: Model, tensors: Weights) -> Weights:
+def _without_table(model: TrainedModel, tensors: Weights) -> Weights:
     """The word table's rows are among the vectors."""
     has_table = _table(model) is not None
     return {name: t for name, t in tensors.items() if not (has_table and name.startswith(_TABLE))}

@@ -69,7 +69,7 @@ def predict(
     from dgsweep.serving.guards import guarded
     from dgsweep.serving.labelling import labelled
     from dgsweep.serving.writers import DELIMITERS, WRITERS
-    from dgsweep_trainers.runtime import tune_process
+    from dgsweep_trainers.devices.runtime import tune_process
 
     if to and to.suffix.lower() not in WRITERS:
         raise InputError(f"--to {to}: the name must end in one of {', '.join(WRITERS)}")

@@ -21,7 +21,7 @@ from dgsweep.errors import DgsweepError, InputError
 from dgsweep.execution.descendants import children, ending_families
 from dgsweep.execution.interrupts import uninterrupted
 from dgsweep.execution.machines import allotted_cpus, available_memory
-from dgsweep_trainers.process import release_memory
+from dgsweep_trainers.devices.process import release_memory
 
 _DRIVER_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",

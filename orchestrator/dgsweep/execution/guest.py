@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from dgsweep.execution.threads import limit_thread_pools
-from dgsweep_trainers.process import borrowed
+from dgsweep_trainers.devices.process import borrowed
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from dgsweep.planning.stage_data import Shared
 from dgsweep.planning.stages import Stage
 from dgsweep.store.store import Store
 from dgsweep.sweeps.sweep import Resources
-from dgsweep_trainers.runtime import Runtime, tune_process
+from dgsweep_trainers.devices.runtime import Runtime, tune_process
 
 
 def this_machine(resources: Resources) -> Machine:

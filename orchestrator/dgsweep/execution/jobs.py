@@ -11,9 +11,9 @@ from dgsweep.execution.footprint import WORKER_BYTES, Footprint, gigabytes, memo
 from dgsweep.planning.stacks import Stack
 from dgsweep.planning.stage_data import StageData
 from dgsweep.planning.stages import Stage
-from dgsweep_trainers.job import Inheritance, Job, Member
-from dgsweep_trainers.process_group import SINGLE_PROCESS, ProcessGroup
-from dgsweep_trainers.runtime import Runtime
+from dgsweep_trainers.devices.process_group import SINGLE_PROCESS, ProcessGroup
+from dgsweep_trainers.devices.runtime import Runtime
+from dgsweep_trainers.job import Job, Member, ParentStage
 
 
 def runtime_for(
@@ -37,7 +37,7 @@ def job_of(
     stages: Sequence[Stage],
     data: StageData,
     runtime: Runtime,
-    inherited: Mapping[Stage, Inheritance],
+    inherited: Mapping[Stage, ParentStage],
 ) -> Job:
     first = stages[0]
     return Job(

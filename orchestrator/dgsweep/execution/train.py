@@ -25,13 +25,13 @@ from dgsweep.store.checksums import BLANK, with_checksum
 from dgsweep.store.record import Record
 from dgsweep.store.retries import StorageError
 from dgsweep.store.store import Store
-from dgsweep_trainers.checkpoint import Checkpoints
-from dgsweep_trainers.checksums import checked_parts, from_checked_bytes, to_checked_bytes
-from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
-from dgsweep_trainers.process import release_memory
-from dgsweep_trainers.process_group import SINGLE_PROCESS, ProcessGroup
-from dgsweep_trainers.runtime import Runtime
-from dgsweep_trainers.stack import train_stack
+from dgsweep_trainers.devices.process import release_memory
+from dgsweep_trainers.devices.process_group import SINGLE_PROCESS, ProcessGroup
+from dgsweep_trainers.devices.runtime import Runtime
+from dgsweep_trainers.job import Job, Outcome, ParentStage, Request
+from dgsweep_trainers.state.checksums import checked_parts, from_checked_bytes, to_checked_bytes
+from dgsweep_trainers.training.checkpoint import Checkpoints
+from dgsweep_trainers.training.stack import train_stack
 
 # Is told the fraction of the most steps that the stack may take, and the seconds so far.
 OnProgress = Callable[[float, float], None]
@@ -143,13 +143,13 @@ class StackTrainer:
         answers = stack.stages[0].recipe.answers
         return replace(job, answers=Answers(self._store.answers, answers)) if answers else job
 
-    def _inheritance(self, parent: Stage, data: StageData) -> Inheritance:
+    def _inheritance(self, parent: Stage, data: StageData) -> ParentStage:
         if (saved := self._store.weights.read(parent.key)) is None:
             raise _WeightsGone
         if (weights := from_checked_bytes(saved)) is None:
             self._store.weights.discard([parent.key])
             raise _WeightsGone
-        return Inheritance(weights, data.train(parent), parent.depth)
+        return ParentStage(weights, data.train(parent), parent.depth)
 
     def _request(self, stack: Stack, stage: Stage, data: StageData) -> Request:
         is_encoder = stage.recipe.model is not None

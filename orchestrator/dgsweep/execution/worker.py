@@ -18,7 +18,7 @@ from dgsweep.planning.stage_data import Shared
 from dgsweep.store.store import Store
 
 if TYPE_CHECKING:
-    from dgsweep_trainers.process_group import ProcessGroup
+    from dgsweep_trainers.devices.process_group import ProcessGroup
 
 
 def serve(config: dict[str, Any]) -> None:
@@ -48,7 +48,7 @@ def _train(
     order: Order, shared: Shared, store: Store, process_group: "ProcessGroup", slot: Connection
 ) -> StackReport:
     from dgsweep.execution.train import StackTrainer
-    from dgsweep_trainers.runtime import tune_process
+    from dgsweep_trainers.devices.runtime import tune_process
 
     tune_process(order.demand.threads)
     names = (ROWS, *order.stack.stages[0].recipe.tables)
@@ -65,7 +65,7 @@ def _joined_process_group(folder: str, on_gpu: bool) -> Iterator["ProcessGroup"]
     import torch.distributed as dist
 
     from dgsweep.execution.gpus import take_gpu
-    from dgsweep_trainers.process_group import ProcessGroup
+    from dgsweep_trainers.devices.process_group import ProcessGroup
 
     context = ray.train.get_context()
     process_group = ProcessGroup(context.get_world_rank(), context.get_world_size())

@@ -22,9 +22,9 @@ from dgsweep.planning.stage_data import texts_of
 from dgsweep.serving.folder import ENCODER, METADATA, MODEL_FORMAT, TENSORS, WORDS, ModelMetadata
 from dgsweep.sweeps.plugins import catalog_with
 from dgsweep_trainers.architectures.settings import Encoder
+from dgsweep_trainers.devices.runtime import Runtime, default_device
 from dgsweep_trainers.examples import PAD
 from dgsweep_trainers.job import Job, Member
-from dgsweep_trainers.runtime import Runtime, default_device
 from dgsweep_trainers.settings import TrainSettings
 from dgsweep_trainers.trained import probabilities, restored, stand_in_examples
 

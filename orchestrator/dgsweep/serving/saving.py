@@ -20,8 +20,8 @@ from dgsweep_trainers.architectures.settings import Encoder, WordLevel
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.plugin_files import plugin_of
 from dgsweep_trainers.settings import Component
+from dgsweep_trainers.state.weights import Weights
 from dgsweep_trainers.trained import VECTORS, state_of, stock_state
-from dgsweep_trainers.weights import Weights
 
 # New text has words that the data lacks, and the commonest of them keep their pretrained vectors.
 _FURTHER_WORDS = 50_000

@@ -18,10 +18,10 @@ from dgsweep.planning.stage_data import Shared, StageData
 from dgsweep.planning.stages import Stage, StageTree
 from dgsweep.sweeps.candidates import Candidate
 from dgsweep.sweeps.sweep import Sweep
-from dgsweep_trainers.job import Inheritance, Job, Outcome, Request
+from dgsweep_trainers.job import Job, Outcome, ParentStage, Request
 from dgsweep_trainers.settings import MethodSettings
-from dgsweep_trainers.stack import train_stack
-from dgsweep_trainers.trained import Model, probabilities
+from dgsweep_trainers.trained import TrainedModel, probabilities
+from dgsweep_trainers.training.stack import train_stack
 
 _ROWS_CHECKED = 500
 
@@ -32,7 +32,7 @@ class Trained:
     inputs: Inputs
     method: MethodSettings
     last: Stage
-    model: Model
+    model: TrainedModel
     training_rows: int
     # A sample of them, and the model's probabilities for it in float32.
     validation_rows: np.ndarray
@@ -84,14 +84,14 @@ def _train_chain(
 ) -> Outcome:
     runtime = take_this_machine(chain[-1])
     request = Request(scored=data.texts[rows])
-    inherited: dict[Stage, Inheritance] = {}
+    inherited: dict[Stage, ParentStage] = {}
     with Progress(console) as progress:
         progress.expect(stacks := [Stack((stage,)) for stage in chain])
         for stage, stack in zip(chain, stacks, strict=True):
             is_last = stage is chain[-1]
             wanted = replace(request, weights=not is_last, model=is_last)
             outcome = _train(stack, job_of([stage], data, runtime, inherited), wanted, progress)
-            inherited = {stage: Inheritance(outcome.weights or {}, data.train(stage), stage.depth)}
+            inherited = {stage: ParentStage(outcome.weights or {}, data.train(stage), stage.depth)}
     return outcome
 
 

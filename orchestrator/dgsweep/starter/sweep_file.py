@@ -151,7 +151,7 @@ def _tokens(traits: Traits, size: _Size) -> float:
 
 
 def _tokens_per_second(cpus: int) -> float:
-    from dgsweep_trainers.runtime import Runtime, default_device
+    from dgsweep_trainers.devices.runtime import Runtime, default_device
 
     runtime = Runtime.choose(default_device(), "auto")
     if runtime.device.type == "cuda":

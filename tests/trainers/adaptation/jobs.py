@@ -7,8 +7,8 @@ import torch
 
 from dgsweep_trainers.catalog import METHODS
 from dgsweep_trainers.examples import Texts
-from dgsweep_trainers.job import Inheritance, Member
-from dgsweep_trainers.loop import Loop
+from dgsweep_trainers.job import Member, ParentStage
+from dgsweep_trainers.training.loop import Loop
 from tests.trainers.toys import WORDS, build, examples, toy_job, train
 
 SMALL = {
@@ -45,7 +45,7 @@ def jobs_of(method, **options):
     jobs = [job_of(method, **options)]
     for position in range(2, method.phases() + 1):
         [outcome] = train(jobs[-1])
-        parent = Inheritance(outcome.weights, jobs[-1].train, position - 1)
+        parent = ParentStage(outcome.weights, jobs[-1].train, position - 1)
         jobs.append(job_of(method, position, parent, **options))
     return jobs
 

@@ -6,7 +6,7 @@ import torch
 
 from dgsweep_trainers.adaptation.blse import BLSE
 from dgsweep_trainers.adaptation.pivots import choose_pivots, words_of
-from dgsweep_trainers.loop import Loop
+from dgsweep_trainers.training.loop import Loop
 from tests.trainers.adaptation.jobs import (
     assert_same_function,
     first_batch,

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from dgsweep.planning.stage_data import StageData
-from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.examples import Examples
 from dgsweep_trainers.job import Member, Request
-from dgsweep_trainers.stack import train_stack
+from dgsweep_trainers.training.checkpoint import Checkpoints
+from dgsweep_trainers.training.stack import train_stack
 from tests.helpers import dgsweep, predictions, run
 from tests.trainers.adaptation.jobs import SMALL, job_of, jobs_of, small, started, texts_of
 from tests.trainers.toys import TARGET, VECTORS, WORDS, on_device, same_weights, train

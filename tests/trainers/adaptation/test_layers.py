@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from dgsweep_trainers.adaptation.convolution import PooledConvolution
 from dgsweep_trainers.adaptation.frequent_words import FrequentWords, Tokens
 from dgsweep_trainers.adaptation.lane_lstm import LaneLSTM, lay_out
+from dgsweep_trainers.devices.runtime import Runtime
 from dgsweep_trainers.examples import PAD, Examples
-from dgsweep_trainers.runtime import Runtime
 from tests.trainers.adaptation.jobs import assert_same_function, job_of, small, texts_of
 from tests.trainers.toys import VECTORS
 

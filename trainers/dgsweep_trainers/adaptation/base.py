@@ -10,7 +10,7 @@ from dgsweep_trainers.architectures.word_level.layers import keep_mask
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.optimiser import Group
-from dgsweep_trainers.weights import WORD_IDS, Weights
+from dgsweep_trainers.state.weights import WORD_IDS, Weights
 
 # Rounding the number of rows keeps the matrix library to a few compiled shapes.
 _SHAPE_STEP = 32

@@ -7,8 +7,8 @@ from torch.nn import functional as F
 
 from dgsweep_trainers.adaptation.base import with_blank_rows
 from dgsweep_trainers.adaptation.frequent_words import Tokens
+from dgsweep_trainers.devices.runtime import Runtime
 from dgsweep_trainers.examples import starts_of
-from dgsweep_trainers.runtime import Runtime
 
 TAPS = 3
 

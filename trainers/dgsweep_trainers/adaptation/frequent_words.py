@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dgsweep_trainers.adaptation.corpus import all_text, commonest
+from dgsweep_trainers.devices.runtime import sent
 from dgsweep_trainers.examples import PAD, Texts
 from dgsweep_trainers.job import Job
-from dgsweep_trainers.runtime import sent
 
 _RANDOM_BOUND = 0.05
 

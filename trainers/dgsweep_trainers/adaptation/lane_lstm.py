@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dgsweep_trainers.devices.runtime import Runtime
 from dgsweep_trainers.examples import spans
-from dgsweep_trainers.runtime import Runtime
 
 # Its sigmoid is exactly 0, even in float64.
 _SHUT = -1000.0

@@ -11,9 +11,9 @@ from dgsweep_trainers.adaptation.frequent_words import FrequentWords, Tokens
 from dgsweep_trainers.adaptation.frozen import FrozenFront
 from dgsweep_trainers.adaptation.lane_lstm import LaneLSTM
 from dgsweep_trainers.architectures.word_level.layers import Head, Initialiser
+from dgsweep_trainers.devices.runtime import Runtime
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job
-from dgsweep_trainers.runtime import Runtime
 
 
 class PivotEncoder(Network):

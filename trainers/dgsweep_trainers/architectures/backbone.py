@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from dgsweep_trainers.devices.process_group import SINGLE_PROCESS, ProcessGroup
 from dgsweep_trainers.examples import Texts
-from dgsweep_trainers.process_group import SINGLE_PROCESS, ProcessGroup
-from dgsweep_trainers.weights import Weights
+from dgsweep_trainers.state.weights import Weights
 
 # HAT's unit masks by gate name, each [models, units]. The gate of the output is "features".
 Gates = Mapping[str, Tensor]

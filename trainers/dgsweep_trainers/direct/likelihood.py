@@ -9,10 +9,10 @@ import torch
 import transformers
 from torch import Tensor
 
+from dgsweep_trainers.devices.runtime import Runtime
 from dgsweep_trainers.direct.settings import LLM
 from dgsweep_trainers.examples import Texts, starts_of
 from dgsweep_trainers.model_files import model_folder
-from dgsweep_trainers.runtime import Runtime
 
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 16_384}
 

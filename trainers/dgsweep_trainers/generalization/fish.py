@@ -5,7 +5,7 @@ import torch
 from dgsweep_trainers.examples import Examples
 from dgsweep_trainers.generalization.erm import ERM
 from dgsweep_trainers.learner import Stepper
-from dgsweep_trainers.state import trainable
+from dgsweep_trainers.state.tensors import trainable
 
 
 class Fish(ERM):

@@ -9,12 +9,12 @@ import torch
 from torch.func import functional_call
 
 from dgsweep_trainers.architectures.word_level.base import WordLevel
+from dgsweep_trainers.devices.process_group import SINGLE_PROCESS
 from dgsweep_trainers.examples import PAD, Examples
 from dgsweep_trainers.learner import Learner
-from dgsweep_trainers.process_group import SINGLE_PROCESS
-from dgsweep_trainers.state import buffers, copied, load, trainable
+from dgsweep_trainers.state.tensors import buffers, copied, load, trainable
+from dgsweep_trainers.state.weights import WORD_IDS, WORD_ROWS, Weights
 from dgsweep_trainers.streams import stream_seed
-from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights
 
 # The batch size of the HAT authors' EWC, whose estimate `per-batch` reproduces.
 _REFERENCE_BATCH = 20

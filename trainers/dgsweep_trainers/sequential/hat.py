@@ -11,8 +11,8 @@ from dgsweep_trainers.job import Job, Member
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner, Stepper
 from dgsweep_trainers.optimiser import Group
 from dgsweep_trainers.sequential.settings import HAT
+from dgsweep_trainers.state.weights import WORD_ROWS, Weights
 from dgsweep_trainers.streams import stream
-from dgsweep_trainers.weights import WORD_ROWS, Weights
 
 _EMBEDDING_LIMIT = 6
 _COSH_LIMIT = 50

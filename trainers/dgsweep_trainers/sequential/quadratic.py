@@ -12,8 +12,8 @@ from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.sequential.fisher import fisher_information
 from dgsweep_trainers.sequential.settings import EWC, IMMMean, IMMMode
 from dgsweep_trainers.settings import MethodSettings
-from dgsweep_trainers.state import buffers, load, trainable
-from dgsweep_trainers.weights import WORD_IDS, Weights, add, prefixed, section
+from dgsweep_trainers.state.tensors import buffers, load, trainable
+from dgsweep_trainers.state.weights import WORD_IDS, Weights, add, prefixed, section
 
 # Added to each domain's Fisher in IMM-Mode, so that weights without any take the plain mean.
 _FISHER_FLOOR = 1e-12

@@ -18,9 +18,9 @@ from dgsweep_trainers.architectures.encoder.activations import (
 )
 from dgsweep_trainers.architectures.encoder.packed import PackedEncoder
 from dgsweep_trainers.architectures.encoder.pretrained import load_model
+from dgsweep_trainers.devices.process import Heap
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job
-from dgsweep_trainers.process import Heap
 
 
 class Encoder(Backbone):

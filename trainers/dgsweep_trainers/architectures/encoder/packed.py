@@ -15,8 +15,8 @@ from torch.utils.checkpoint import checkpoint
 from dgsweep_trainers.architectures import settings
 from dgsweep_trainers.architectures.encoder.activations import Recomputation
 from dgsweep_trainers.architectures.encoder.packing import Packing, dropped, packing_of
+from dgsweep_trainers.devices.runtime import Runtime
 from dgsweep_trainers.examples import Texts
-from dgsweep_trainers.runtime import Runtime
 
 
 class _Layer(NamedTuple):

@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 from dgsweep_trainers.architectures.encoder.activations import PIECE_WEIGHTS
 from dgsweep_trainers.architectures.word_level.layers import keep_mask
+from dgsweep_trainers.devices.runtime import Runtime
 from dgsweep_trainers.examples import spans, starts_of
-from dgsweep_trainers.runtime import Runtime
 
 # Texts are padded to a multiple of this, and those of one length attend together.
 _LENGTH_STEP = {"cpu": 16, "cuda": 32}

@@ -12,8 +12,8 @@ from dgsweep_trainers.architectures.word_level.layers import Dropout, Head, Init
 from dgsweep_trainers.architectures.word_level.word_table import Words, WordTable
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job
+from dgsweep_trainers.state.weights import WORD_ROWS, Weights
 from dgsweep_trainers.streams import stream_seed
-from dgsweep_trainers.weights import WORD_ROWS, Weights
 
 
 class WordLevel(Backbone):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dgsweep_trainers.architectures.word_level.products import product
-from dgsweep_trainers.runtime import Runtime, sent
+from dgsweep_trainers.devices.runtime import Runtime, sent
 from dgsweep_trainers.streams import stream
 
 # How many different rows a dropout mask can have.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dgsweep_trainers.architectures.word_level.products import summed_by_key, summed_rows
 from dgsweep_trainers.examples import PAD, Texts
 from dgsweep_trainers.job import Job
-from dgsweep_trainers.weights import WORD_IDS, WORD_ROWS, Weights, copy_rows
+from dgsweep_trainers.state.weights import WORD_IDS, WORD_ROWS, Weights, copy_rows
 
 # Rounding the number of distinct words keeps the matrix library to a few compiled shapes.
 _SHAPE_STEP = 16

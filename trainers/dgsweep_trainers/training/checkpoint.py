@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from dgsweep_trainers.checksums import from_checked_bytes, to_checked_bytes
-from dgsweep_trainers.loop import Loop
-from dgsweep_trainers.state import buffers, loadable, trainable
+from dgsweep_trainers.state.checksums import from_checked_bytes, to_checked_bytes
+from dgsweep_trainers.state.tensors import buffers, loadable, trainable
+from dgsweep_trainers.state.weights import Weights, prefixed, section
+from dgsweep_trainers.training.loop import Loop
 from dgsweep_trainers.validation import EarlyStopping
-from dgsweep_trainers.weights import Weights, prefixed, section
 
 Predictions = dict[str, np.ndarray]
 # A checkpoint of another format is passed over, and its stage trains from the start.

@@ -5,9 +5,9 @@ from dataclasses import replace
 from torch import Tensor
 
 from dgsweep_trainers.learner import Learner
-from dgsweep_trainers.loop import Loop
 from dgsweep_trainers.optimiser import Group
-from dgsweep_trainers.state import trainable
+from dgsweep_trainers.state.tensors import trainable
+from dgsweep_trainers.training.loop import Loop
 
 
 def train_head(learner: Learner) -> None:

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgsweep_trainers.averaged_state import AveragedState
-from dgsweep_trainers.best import Best
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.optimiser import Group, Optimiser
 from dgsweep_trainers.settings import TrainSettings
-from dgsweep_trainers.state import buffer_slots, drop_buffers, trainable
+from dgsweep_trainers.state.tensors import buffer_slots, drop_buffers, trainable
+from dgsweep_trainers.state.weights import Weights
 from dgsweep_trainers.streams import stream, stream_seed
+from dgsweep_trainers.training.averaged_state import AveragedState
+from dgsweep_trainers.training.best import Best
 from dgsweep_trainers.validation import EarlyStopping
-from dgsweep_trainers.weights import Weights
 
 
 class Loop:

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from dgsweep_trainers.learner import Learner
-from dgsweep_trainers.state import checksum, copied, state
-from dgsweep_trainers.weights import Weights
+from dgsweep_trainers.state.tensors import checksum, copied, state
+from dgsweep_trainers.state.weights import Weights
 
 
 class Best:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 import torch
 from torch import Tensor, nn
 
-from dgsweep_trainers.weights import Weights
+from dgsweep_trainers.state.weights import Weights
 
 
 def state(model: nn.Module) -> Weights:

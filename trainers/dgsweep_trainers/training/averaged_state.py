@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dgsweep_trainers.averaging import Averaging
 from dgsweep_trainers.settings import TrainSettings
-from dgsweep_trainers.state import buffers, checksum, copied, load, trainable
-from dgsweep_trainers.weights import Weights, prefixed, section
+from dgsweep_trainers.state.tensors import buffers, checksum, copied, load, trainable
+from dgsweep_trainers.state.weights import Weights, prefixed, section
+from dgsweep_trainers.training.averaging import Averaging
 
 
 class AveragedState:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from dgsweep_trainers.checkpoint import Checkpoints
 from dgsweep_trainers.estimator import Estimator
 from dgsweep_trainers.examples import Texts
-from dgsweep_trainers.head_first import train_head
 from dgsweep_trainers.job import Job, Outcome, Request
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
-from dgsweep_trainers.loop import Loop
+from dgsweep_trainers.training.checkpoint import Checkpoints
+from dgsweep_trainers.training.head_first import train_head
+from dgsweep_trainers.training.loop import Loop
 
 
 def train_stack(

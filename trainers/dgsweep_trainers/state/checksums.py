@@ -8,8 +8,8 @@ import safetensors
 import safetensors.torch
 import torch
 
-from dgsweep_trainers.state import bytes_of, checksum
-from dgsweep_trainers.weights import Weights
+from dgsweep_trainers.state.tensors import bytes_of, checksum
+from dgsweep_trainers.state.weights import Weights
 
 _CHECKSUM = "crc32"
 # A file starts with the length of its header.

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
-from dgsweep_trainers.state import checksum
-from dgsweep_trainers.weights import Weights, prefixed, section
+from dgsweep_trainers.state.tensors import checksum
+from dgsweep_trainers.state.weights import Weights, prefixed, section
 
 _CONSTANT, _RESIZED = "constant", "resized"
 

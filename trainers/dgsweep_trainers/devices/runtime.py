@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgsweep_trainers.process import is_borrowed, keep_freed_memory
-from dgsweep_trainers.process_group import SINGLE_PROCESS, ProcessGroup
+from dgsweep_trainers.devices.process import is_borrowed, keep_freed_memory
+from dgsweep_trainers.devices.process_group import SINGLE_PROCESS, ProcessGroup
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""A model's tensors by name: how they are listed, loaded, inherited and stored."""

@@ -1,0 +1,1 @@
+"""The training loop, and what it does around a method: averaging, best epochs and checkpoints."""
