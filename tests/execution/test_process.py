@@ -112,13 +112,17 @@ def test_a_private_ray_leaves_no_setting_and_no_process():
     assert not any(map(is_alive, started))
 
 
-def test_a_ray_that_does_not_start_is_an_error_without_a_traceback(tmp_path, monkeypatch):
+def test_a_ray_that_does_not_start_is_tried_again_and_then_an_error(tmp_path, monkeypatch):
+    attempts = []
+
     def too_slow(*_, **__):
+        attempts.append(1)
         raise Exception("The current node timed out during startup.")
 
     monkeypatch.setattr("ray.init", too_slow)
     result = dgsweep("run", sweep_file(tmp_path), "--out", tmp_path / "out", status=1)
     assert "Error: Ray did not start: The current node timed out" in result.stderr
+    assert len(attempts) == 3
 
 
 @pytest.fixture

@@ -72,7 +72,9 @@ def test_stopping_between_any_two_records_changes_nothing(tmp_path, monkeypatch,
 def test_damaged_weights_are_trained_again(tmp_path, monkeypatch, damage):
     expected = run(tmp_path, out="calm")
     original, harms = train.to_checked_bytes, iter([damage])
-    monkeypatch.setattr(train, "seal", lambda weights: next(harms, bytes)(original(weights)))
+    monkeypatch.setattr(
+        train, "to_checked_bytes", lambda weights: next(harms, bytes)(original(weights))
+    )
     assert run(tmp_path) == expected
     assert predictions(tmp_path / "out") == predictions(tmp_path / "calm")
 

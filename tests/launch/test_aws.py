@@ -160,7 +160,7 @@ def test_a_launch_ends_with_the_report_here_and_nothing_running(cloud, monkeypat
     assert "g6.2xlarge, spot" in said and "Price       up to $" in said and "12 hours" in said
     assert "a library printed *** ***" in said
 
-    keys = [entry["Key"] for entry in cloud.s3.list_objects_v2(Bucket=BUCKET)["StoredSweep"]]
+    keys = [entry["Key"] for entry in cloud.s3.list_objects_v2(Bucket=BUCKET)["Contents"]]
     assert not any(
         b"s3cr3t" in cloud.s3.get_object(Bucket=BUCKET, Key=k)["Body"].read() for k in keys
     )

@@ -1,26 +1,40 @@
 import json
+import logging
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from ray.autoscaler.node_launch_exception import NodeLaunchException
+from ray.autoscaler.v2.instance_manager import node_provider
 
 from dgsweep.launch.refusals import Refusals
 
-_LINE = (
-    "2027-01-01 10:00:00,000\tINFO node_provider.py:478 -- Failed to launch 1 nodes of type {}:"
-    " Node Launch Exception (InsufficientInstanceCapacity): None left.\n"
-)
+
+def refuse(node_type):
+    """Has Ray's own autoscaler log that the cloud refused a machine of this type."""
+    cloud, reader = mock.Mock(), mock.Mock()
+    refusal = NodeLaunchException("InsufficientInstanceCapacity", "None left.", None)
+    cloud.create_node_with_resources_and_labels.side_effect = refusal
+    config = reader.get_cached_autoscaling_config()
+    config.get_cloud_node_config.return_value = config.get_config.return_value = {}
+    node_provider.NodeProviderAdapter(cloud, reader)._launch_nodes_by_type(node_type, 1, "request")
 
 
 @pytest.fixture
-def refusals():
+def refusals(caplog):
+    caplog.set_level(logging.INFO, node_provider.logger.name)
+    log = logging.FileHandler("log")
+    node_provider.logger.addHandler(log)
     types = {name: {"max_workers": 4} for name in ("a", "b")} | {"head": {}}
     Path("config").write_text(json.dumps({"head_node_type": "head", "available_node_types": types}))
-    return Refusals(Path("config"), Path("log"))
+    yield Refusals(Path("config"), Path("log"))
+    node_provider.logger.removeHandler(log)
+    log.close()
 
 
 def limits_after(refusals, refused, **counts):
-    with Path("log").open("a") as log:
-        log.writelines(map(_LINE.format, refused))
+    for node_type in refused:
+        refuse(node_type)
     refusals.steer(counts)
     types = json.loads(Path("config").read_text())["available_node_types"]
     return types["a"]["max_workers"], types["b"]["max_workers"]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from dgsweep.analysis.report import Report
 from dgsweep.reports.wandb import publisher
 from dgsweep.reports.wandb.destination import Destination
 from dgsweep.reports.wandb.runs import planned_runs
+from dgsweep.store.manifest import Wandb
 from dgsweep.store.store import Store
 from tests.analysis.made_up import MadeUp, cells
 from tests.helpers import dgsweep, results, run, study_of, sweep_file
@@ -139,7 +141,7 @@ def test_only_a_named_project_goes_online(tmp_path, monkeypatch):
 def test_review_text_is_published_only_on_request(awkward_store, tmp_path):
     study = study_of(str(shutil.copytree(awkward_store, tmp_path / "copy")))
     for wanted in (False, True):
-        study.manifest.wandb["text"] = wanted
+        study.manifest = replace(study.manifest, wandb=Wandb(text=wanted))
         *_, summary = planned_runs(Report(study), "sweep", lambda *_: False, final=True)
         assert (
             any(chart.key.startswith("attention") for chart in summary.content().charts) == wanted

@@ -14,11 +14,14 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
+import joblib
+
+from dgsweep import ray_internals
 from dgsweep.errors import DgsweepError, InputError
 from dgsweep.execution.descendants import children, ending_families
+from dgsweep.execution.guest import keeping_environment
 from dgsweep.execution.interrupts import uninterrupted
 from dgsweep.execution.machines import allotted_cpus, available_memory
 from dgsweep_trainers.devices.process import release_memory
@@ -37,6 +40,15 @@ _DRIVER_ENVIRONMENT = {
     # The store is what a sweep resumes from, so Tune's snapshots would only cost time.
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
 }
+_PRIVATE_ENVIRONMENT = {
+    ray_internals.LISTEN_BEYOND_LOOPBACK: "0",
+    # On a busy machine, Ray's own limits would take a slow process for a dead one.
+    "RAY_agent_register_timeout_ms": "600000",
+    "RAY_worker_register_timeout_seconds": "600",
+    "RAY_health_check_timeout_ms": "120000",
+}
+# Ray gives its agents 15 seconds to start, which no setting extends and a busy machine can miss.
+_START_ATTEMPTS = 3
 # A private Ray's own processes, Tune in the driver, and the W&B publisher.
 _OVERHEAD_BYTES = 2**30
 _LEAST_MEMORY = 2**28
@@ -46,51 +58,62 @@ _LEAST_MEMORY = 2**28
 def connected(
     address: str | None, say: Callable[[str], None], table_bytes: int = 0
 ) -> Iterator[bool]:
-    """Gives whether an existing cluster was joined. A private one has room for the tables."""
+    """Connects to Ray for the block, and yields whether an existing cluster was joined.
+
+    A private Ray gets an object store with room for `table_bytes` of tables.
+    """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         # A script's own Ray, which is not ours to shut down.
         say("Using the Ray that this process has started or joined.")
-        with mock.patch.dict(os.environ, _DRIVER_ENVIRONMENT), _quiet():
+        with keeping_environment(_DRIVER_ENVIRONMENT), _quiet():
             yield True
         return
     address = _cluster_to_join(address or os.environ.get("RAY_ADDRESS"))
     environment = dict(_DRIVER_ENVIRONMENT)
     if address is None:
-        # Despite its name, the first puts every listener on 127.0.0.1 on Linux too.
-        environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        environment["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+        environment |= _PRIVATE_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
     say(f"Joining the Ray cluster at {address}." if address else "Starting a private Ray.")
-    with mock.patch.dict(os.environ, environment), tempfile.TemporaryDirectory() as empty:
-        import ray._private.worker
-
-        with (
-            _quiet(),
-            _started(address, table_bytes, Path(empty)),
-            # Ray prints pages about each lost node or worker, whatever log_to_driver says.
-            mock.patch.object(ray._private.worker, "print_to_stdstream"),
-        ):
-            yield address is not None
+    with (
+        keeping_environment(environment),
+        _quiet(),
+        ray_internals.patched(),
+        contextlib.ExitStack() as running,
+    ):
+        for attempt in range(1, _START_ATTEMPTS + 1):
+            try:
+                running.enter_context(_started(address, table_bytes))
+                break
+            # When its processes are too slow to start, Ray raises a bare Exception.
+            except Exception as error:
+                if address:
+                    message = f"cannot join the Ray cluster at {address}: {error}"
+                    raise InputError(message) from error
+                if attempt == _START_ATTEMPTS:
+                    advice = "Try again, or train without it, with --in-process."
+                    raise DgsweepError(f"Ray did not start: {error} {advice}") from error
+        yield address is not None
 
 
 @contextlib.contextmanager
-def _started(address: str | None, table_bytes: int, empty: Path) -> Iterator[None]:
+def _started(address: str | None, table_bytes: int) -> Iterator[None]:
     import ray
 
     # A private Ray that is cut off while it starts or stops leaves processes behind.
     whole = contextlib.nullcontext if address else uninterrupted
     others, own = children(), set()
-    try:
-        # Workers put the driver's folder first on their path, where it could shadow a package.
-        with contextlib.chdir(empty), whole():
-            try:
-                _start(address, table_bytes)
-            finally:
-                own = set() if address else children() - others
-        yield
-    finally:
-        # A busy worker would outlive its Ray by seconds, in which it may start another file.
-        with whole(), ending_families(own):
-            ray.shutdown()
+    with tempfile.TemporaryDirectory() as empty:
+        try:
+            # Workers put the driver's folder first on their path, where it could shadow a package.
+            with contextlib.chdir(empty), whole():
+                try:
+                    _start(address, table_bytes)
+                finally:
+                    own = set() if address else children() - others
+            yield
+        finally:
+            # A busy worker would outlive its Ray by seconds, in which it may start another file.
+            with whole(), ending_families(own):
+                ray.shutdown()
 
 
 @contextlib.contextmanager
@@ -107,54 +130,30 @@ def _quiet() -> Iterator[None]:
 
 
 def _private_resources(table_bytes: int) -> dict[str, Any]:
-    """Ray's own default sets 30% of the memory aside for objects, and the tables are the only
-    large ones."""
-    from ray._private.utils import get_num_cpus
-
+    """Sizes the object store by the tables, where Ray's default would take 30% of the memory."""
     # Reading the data and checking a model leave much that is no longer in use.
     release_memory()
-    return {
-        "num_cpus": min(allotted_cpus(), int(get_num_cpus())),
+    memory = max(_LEAST_MEMORY, available_memory() - _OVERHEAD_BYTES - table_bytes)
+    return ray_internals.memory_option(memory) | {
+        # joblib also knows a container's quota of CPU time.
+        "num_cpus": min(allotted_cpus(), joblib.cpu_count()),
         "object_store_memory": table_bytes + _LEAST_MEMORY,
-        "_memory": max(_LEAST_MEMORY, available_memory() - _OVERHEAD_BYTES - table_bytes),
     }
 
 
 def _start(address: str | None, table_bytes: int) -> None:
     import ray
-    from ray._private import ray_constants, utils
-    from ray._private.node import Node
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-    # Ray keeps what it first read, which may predate this run's token and its loopback setting.
-    AuthenticationTokenLoader.instance().reset_cache()
-    is_open = ray_constants.env_bool(
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not ray_constants.IS_WINDOWS_OR_OSX
+    had_fault_handler = faulthandler.is_enabled()
+    ray.init(
+        address or "local",
+        include_dashboard=False,
+        log_to_driver=False,
+        configure_logging=False,
+        **({} if address else _private_resources(table_bytes)),
     )
-    try:
-        # Even with include_dashboard=False, the API server asks the cloud metadata addresses
-        # where it is running. Nothing here needs that server, and no setting keeps it off.
-        with (
-            mock.patch.object(Node, "start_api_server"),
-            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", is_open),
-            # What a signal does is for the command, or the script that calls the API, to say.
-            mock.patch.object(utils, "set_sigterm_handler"),
-            mock.patch.object(faulthandler, "enable"),
-        ):
-            ray.init(
-                address or "local",
-                include_dashboard=False,
-                log_to_driver=False,
-                configure_logging=False,
-                **({} if address else _private_resources(table_bytes)),
-            )
-    # When its processes are too slow to start, Ray raises a bare Exception.
-    except Exception as error:
-        if address is None:
-            raise DgsweepError(
-                f"Ray did not start: {error} Try again, or train without it, with --in-process."
-            ) from error
-        raise InputError(f"cannot join the Ray cluster at {address}: {error}") from error
+    if not had_fault_handler:
+        faulthandler.disable()
 
 
 def _cluster_to_join(asked: str | None) -> str | None:
@@ -175,9 +174,9 @@ def _cluster_to_join(asked: str | None) -> str | None:
 
 
 def _started_cluster() -> str | None:
-    """The cluster that this user's last `ray start` left running, if any."""
+    """Returns the address of the cluster that this user's last `ray start` left running."""
     default = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
-    note = Path(os.environ.get("RAY_TMPDIR", default), "ray", "ray_current_cluster")
+    note = Path(os.environ.get("RAY_TMPDIR", default), "ray", ray_internals.ADDRESS_FILE)
     if not note.is_file() or note.stat().st_uid != os.getuid():
         return None
     address = note.read_text().strip()
@@ -185,7 +184,7 @@ def _started_cluster() -> str | None:
 
 
 def _answers(address: str) -> bool:
-    """Ray itself retries a dead address for minutes."""
+    """Checks the address at once, since Ray would retry a dead one for minutes."""
     try:
         parts = urlsplit(f"//{address}")
         with socket.create_connection((parts.hostname, parts.port or 0), timeout=5):

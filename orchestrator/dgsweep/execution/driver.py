@@ -13,6 +13,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from dgsweep import ray_internals
 from dgsweep.errors import DgsweepError
 from dgsweep.execution.demand import Capacity
 from dgsweep.execution.footprint import gigabytes
@@ -127,6 +128,8 @@ def run_stacks(
     progress: Progress,
     joined: bool,
 ) -> None:
+    # In a slot, a private name that Ray lacks would only show as one lost worker after another.
+    ray_internals.trainer_class()
     references = {name: _put(table) for name, table in shared.tables.items()}
     access = StoreAccess(store, several_machines=joined)
     slot = tune.with_parameters(Slot, shared=replace(shared, tables=references), access=access)

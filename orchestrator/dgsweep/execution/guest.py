@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from dgsweep.execution.threads import limit_thread_pools
@@ -10,11 +10,22 @@ from dgsweep_trainers.devices.process import borrowed
 
 
 @contextmanager
+def keeping_environment(changes: Mapping[str, str]) -> Iterator[None]:
+    """Sets these variables for the block, and then restores the whole environment."""
+    before = dict(os.environ)
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
 def keeping_settings() -> Iterator[None]:
-    """The allocator, the environment, and what libraries print."""
-    environment = dict(os.environ)
-    with borrowed(), ExitStack() as undo:
-        undo.callback(_restore_environment, environment)
+    """Restores the allocator's settings, the environment, and how much libraries print."""
+    with borrowed(), keeping_environment({}), ExitStack() as undo:
         limit_thread_pools()
         import pooch
         from huggingface_hub import utils as hub
@@ -32,7 +43,7 @@ def keeping_settings() -> Iterator[None]:
 
 @contextmanager
 def keeping_torch(computes: bool) -> Iterator[None]:
-    """Its threads, its random generators, and whether the CPU flushes denormals."""
+    """Restores torch's threads, its random generators, and whether the CPU flushes denormals."""
     if not computes and "torch" not in sys.modules:
         yield
         return
@@ -46,9 +57,3 @@ def keeping_torch(computes: bool) -> Iterator[None]:
     finally:
         torch.set_num_threads(threads)
         torch.set_flush_denormal(flushes)
-
-
-def _restore_environment(before: dict[str, str]) -> None:
-    for name in os.environ.keys() - before.keys():
-        del os.environ[name]
-    os.environ.update(before)

@@ -14,6 +14,7 @@ import yaml
 
 from dgsweep.execution.demand import Machine
 from dgsweep.execution.threads import within_limit
+from dgsweep.ray_internals import BOOTSTRAP_CONFIG
 
 # By a control group's controllers, which are unnamed in version 2: where its files are, and their
 # names for the limit and for the memory that cannot be reclaimed.
@@ -65,7 +66,7 @@ def cluster_machines(joined: bool) -> list[Machine]:
     import ray
 
     live = [_machine(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    scalable = _scalable_machines(Path.home() / "ray_bootstrap_config.yaml") if joined else []
+    scalable = _scalable_machines(Path.home() / BOOTSTRAP_CONFIG) if joined else []
     return _as_found(scalable, live) or live
 
 

@@ -15,10 +15,9 @@ from typing import Any, cast
 
 import ray
 from ray import tune
-from ray.train import RunConfig
-from ray.train.v2.api.config import ScalingConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.train import RunConfig, ScalingConfig
 
+from dgsweep import ray_internals
 from dgsweep.execution.demand import Demand
 from dgsweep.execution.messages import Order, StackReport
 from dgsweep.execution.store_proxy import StoreAccess
@@ -30,30 +29,11 @@ _TRAIN_ENVIRONMENT = {
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    # On a busy machine, workers can need more than the minute that Train gives them.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
 }
 _SHUTDOWN_SECONDS = 5
 _TOKEN_SHARE = 0.0001
-
-
-class _LeanTrainer(DataParallelTrainer):
-    """Spares each slot two helper processes, a quarter of its start-up.
-
-    One would serve Ray Data, and the other clean up after workers, which here reserve nothing.
-    No setting turns them off. If Ray renames these private parts, they merely start again.
-    """
-
-    def _create_default_callbacks(self) -> list[Any]:
-        callbacks: dict[Any, str] = {
-            each: type(each).__name__ for each in super()._create_default_callbacks()
-        }
-        for callback, name in callbacks.items():
-            if name == "DatasetsCallback":
-                callback.before_init_train_context = _no_datasets
-        return [each for each, name in callbacks.items() if name != "PlacementGroupCleanerCallback"]
-
-
-def _no_datasets(workers: list[Any]) -> dict[str, list[None]]:
-    return {"dataset_shard_provider": [None] * len(workers)}
 
 
 def _address_resource(node: str) -> str:
@@ -74,8 +54,7 @@ class KeptTrainer:
         self._listener.bind(str(Path(self._folder.name, "orders")))
         self._listener.listen()
         node = ray.get_runtime_context().get_node_id()
-        # TorchTrainer would open torch's rendezvous port on every interface, even for one worker.
-        trainer = _LeanTrainer(
+        trainer = ray_internals.trainer_class()(
             serve,
             train_loop_config={
                 "shared": shared,
@@ -113,7 +92,7 @@ class KeptTrainer:
         self._thread.join(_SHUTDOWN_SECONDS)
         self._folder.cleanup()
 
-    def _fit(self, trainer: DataParallelTrainer) -> None:
+    def _fit(self, trainer: Any) -> None:
         try:
             trainer.fit()
         except Exception as error:

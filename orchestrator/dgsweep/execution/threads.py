@@ -3,11 +3,13 @@
 import json
 import os
 
+from dgsweep.ray_internals import JOB_CONFIG_VARIABLE
+
 
 def thread_limit() -> int | None:
     """What the user has set OMP_NUM_THREADS to. It limits each process, not how many there are."""
     given = os.environ
-    if job := os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR"):
+    if job := os.environ.get(JOB_CONFIG_VARIABLE):
         # A Ray job inherits a 1 from Ray itself, so only what was submitted with it counts.
         given = json.loads(job).get("runtime_env", {}).get("env_vars", {})
     # OpenMP takes a list, for nested levels.

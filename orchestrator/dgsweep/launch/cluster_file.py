@@ -5,7 +5,6 @@ import json
 import os
 import re
 from dataclasses import dataclass, replace
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from pydantic import Field, field_validator
 
 from dgsweep.errors import InputError, SettingError
 from dgsweep.launch.templates import cluster_templates
+from dgsweep.ray_internals import cluster_schema
 from dgsweep.sweeps.checking import as_mapping, checked
 from dgsweep_trainers.settings import Settings
 
@@ -120,10 +120,8 @@ def _parse(source: str) -> dict[str, Any]:
 
 
 def _check_schema(source: str, config: dict[str, Any]) -> None:
-    # Found without importing Ray, which reads settings when first imported.
-    schema = metadata.distribution("ray").locate_file("ray/autoscaler/ray-schema.json")
     try:
-        jsonschema.validate(config, json.loads(schema.read_text()))
+        jsonschema.validate(config, json.loads(cluster_schema()))
     except jsonschema.ValidationError as error:
         place = ".".join(map(str, error.absolute_path))
         raise InputError(f"{source}: {place + ': ' if place else ''}{error.message}") from error

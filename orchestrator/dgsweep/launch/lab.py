@@ -14,11 +14,11 @@ from dgsweep.launch.nodes import MAILBOX, STORES
 from dgsweep.launch.provider import Provider, plain_name
 from dgsweep.launch.ssh import Remote, SshSettings
 from dgsweep.launch.store_copy import fetch_store, send_store
+from dgsweep.ray_internals import BOOTSTRAP_CONFIG
 from dgsweep.store.s3 import S3Location
 from dgsweep.store.store import Store
 
 _PLACEHOLDERS = {"HEAD_ADDRESS", "YOUR_LOGIN"}
-_RAYS_FILE = "ray_bootstrap_config.yaml"
 _FETCHED = "fetched"
 
 
@@ -59,13 +59,13 @@ class Lab(Provider):
             auth["ssh_private_key"] = str(key)
         try:
             self.head().run(NEEDS_RSYNC)
-            rays_file = self.head().read(_RAYS_FILE) or b""
+            rays_file = self.head().read(BOOTSTRAP_CONFIG) or b""
         except ConnectionError as error:
             raise InputError(f"cannot use the head: {error}") from error
         if b"cluster_name" in rays_file and b".dgsweep/" not in rays_file:
             raise InputError(
-                f"Ray would replace ~/{_RAYS_FILE} on {self._head}, which belongs to a cluster that"
-                " dgsweep did not start; move it away, or choose another head"
+                f"Ray would replace ~/{BOOTSTRAP_CONFIG} on {self._head}, which belongs to a"
+                " cluster that dgsweep did not start; move it away, or choose another head"
             )
         self._workers.check()
         return self._store_to or self._store

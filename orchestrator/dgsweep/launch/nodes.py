@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from dgsweep.hashing import digest
+from dgsweep.ray_internals import ADDRESS_FILE
 
 # Under a cluster's home. Every machine gets the first folder, and only the head the others.
 SHARED, JOB, MAILBOX, STORES = "shared", "job", "mailbox", "stores"
@@ -68,7 +69,7 @@ class Nodes:
             "for signal in TERM 0 0 0 0 0 KILL KILL; do"
             f' found=$({self.processes(supervisor_too)}); test -n "$found" || break;'
             " kill -s $signal $found 2>/dev/null; sleep 1; done;"
-            f" rm -f {self.scratch}/ray/ray_current_cluster {self.scratch}/ray/cluster-*.state"
+            f" rm -f {self.scratch}/ray/{ADDRESS_FILE} {self.scratch}/ray/cluster-*.state"
         )
 
     def forget_keys(self) -> str:

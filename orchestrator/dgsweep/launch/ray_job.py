@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dgsweep.launch.nodes import JOB, KEYS
 from dgsweep.launch.refusals import Refusals
+from dgsweep.ray_internals import ADDRESS_FILE, AUTOSCALER_LOG, BOOTSTRAP_CONFIG, cluster_status
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,9 @@ class RayJob:
         from ray.job_submission import JobSubmissionClient
 
         # By its address, because "auto" may find another user's Ray.
-        self._address = (ray_folder / "ray_current_cluster").read_text().strip()
+        self._address = (ray_folder / ADDRESS_FILE).read_text().strip()
         self._client = JobSubmissionClient(self._address)
-        self._refusals = Refusals(
-            Path.home() / "ray_bootstrap_config.yaml",
-            ray_folder / "session_latest/logs/monitor.log",
-        )
+        self._refusals = Refusals(Path.home() / BOOTSTRAP_CONFIG, ray_folder / AUTOSCALER_LOG)
         run = shlex.join([sys.executable, "-P", "-m", "dgsweep", *arguments])
         self._id = self._client.submit_job(
             entrypoint=f"cd {shlex.quote(str(home))} && . ./{JOB}/{KEYS} && exec {run}",
@@ -59,9 +57,7 @@ class RayJob:
 
     def machines(self) -> Machines:
         """Also steers the autoscaler away from what is refused."""
-        from ray.autoscaler.v2.sdk import get_cluster_status
-
-        found = get_cluster_status(self._address, timeout=10)
+        found = cluster_status(self._address)
         totals, demands = found.total_resources(), found.resource_demands
         up = [*found.active_nodes, *found.idle_nodes]
         self._refusals.steer(Counter(n.ray_node_type_name for n in (*up, *found.pending_nodes)))

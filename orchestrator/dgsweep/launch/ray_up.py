@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from dgsweep import ray_internals
 from dgsweep.errors import DgsweepError, InputError
 from dgsweep.launch.cluster_file import SETUP_COMMANDS, START_COMMANDS
 from dgsweep.launch.nodes import SHARED, Nodes
@@ -28,7 +29,6 @@ _MAY_PASS = re.compile(
     r"Invalid IAM Instance Profile|has no associated IAM Roles"
     r"|Insufficient\w*Capacity|LimitExceeded"
 )
-_REFUSAL = re.compile(r"Node Launch Exception \(([\w.]+)\): (.*)")
 _RAYS_CHATTER = re.compile(r"[\d-]+ [\d:,]+\s+V*(INFO|SUCC) |(Shared c|C)onnection to |\s*$")
 _LINES_SHOWN = 12
 
@@ -78,7 +78,7 @@ def ray_up(
     attempt_seconds = max(60 * wait_minutes, LEAST_ATTEMPT_SECONDS)
     while not _succeeds(environment, scratch, log, min(deadline, time.time() + attempt_seconds)):
         output = re.sub(r"\x1b\[[0-9;]*m", "", log.read_text(errors="replace"))
-        if not (refusal := _REFUSAL.search(output)):
+        if not (refusal := ray_internals.HEAD_REFUSED.search(output)):
             raise DgsweepError(f"the head did not start. From {log}:\n{_last_words(output)}")
         reason = f"{refusal[1]}: {refusal[2]}"
         # Ray raises the last zone's refusal, and only logs those of the others.
@@ -92,18 +92,18 @@ def ray_up(
 
 def _last_words(output: str) -> str:
     """What the failed command printed, which comes before Ray's own traceback."""
-    lines = re.split(r".*New status: update-failed", output)[0].splitlines()
+    lines = ray_internals.SETUP_FAILED.split(output)[0].splitlines()
     telling = [line for line in lines if not _RAYS_CHATTER.match(line)]
     return "\n".join(f"  {line}" for line in telling[-_LINES_SHOWN:])
 
 
 def _succeeds(environment: dict[str, str], scratch: Path, log: Path, deadline: float) -> bool:
-    command = [sys.executable, "-m", "ray.scripts.scripts", "up", str(scratch / "cluster.json")]
-    command += ["--yes", "--no-config-cache", "--disable-usage-stats", "--log-style=record"]
+    options = ["--yes", "--no-config-cache", "--disable-usage-stats", "--log-style=record"]
+    ray = [sys.executable, "-m", ray_internals.command_module()]
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("wb") as output:
         launcher = subprocess.Popen(
-            command,
+            [*ray, "up", str(scratch / "cluster.json"), *options],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,

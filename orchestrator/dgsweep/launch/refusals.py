@@ -6,15 +6,14 @@ its config file on every round, so a refused type can be held there at the machi
 
 import copy
 import json
-import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from dgsweep.files import write_whole
+from dgsweep.ray_internals import WORKER_REFUSED
 
 REST_SECONDS = 300.0
-_REFUSAL = re.compile(r"Failed to launch \d+ nodes of type (\S+): (?:Node Launch Exception )?(.+)")
 
 
 class Refusals:
@@ -36,7 +35,7 @@ class Refusals:
     def steer(self, counts: Mapping[str, int]) -> None:
         """`counts` are the machines of each type that are running or starting."""
         now = time.monotonic()
-        for name, reason in _REFUSAL.findall(self._new_lines()):
+        for name, reason in WORKER_REFUSED.findall(self._new_lines()):
             self._resting[name], self._reasons[name] = now + REST_SECONDS, reason.rstrip(". ")
         self._resting = {name: until for name, until in self._resting.items() if until > now}
         if self._worker_types <= self._resting.keys():

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from dgsweep.errors import masked
+from dgsweep.errors import DgsweepError, masked
 from dgsweep.launch.messages import LOG, REPORT, STATUS, ClusterJob, Status
 from dgsweep.launch.nodes import JOB, KEYS, SHARED
 from dgsweep.launch.ray_job import RayJob
@@ -92,6 +92,8 @@ class Supervisor:
             return "The time limit was reached."
         try:
             machines = running.machines()
+        except DgsweepError:
+            raise
         # A busy head may not answer, and that is no reason to end a sweep.
         except Exception:
             _log.exception("no answer from the autoscaler")
