@@ -85,7 +85,7 @@ def _as_a_guest(computes: bool = True) -> Iterator[None]:
 
 
 def _contents(out: Location, sweep: str | None) -> "StoredSweep":
-    """Of the store's latest sweep, or of an earlier one that is named."""
+    """Opens the store's latest sweep, or the earlier one that is named."""
     from dgsweep.analysis.stored_sweep import StoredSweep
 
     return StoredSweep.open(out, [sweep] if sweep else [])

@@ -1,1 +1,1 @@
-"""Records in, tables out."""
+"""Turns a store's records into selections, statistics and tables."""

@@ -26,7 +26,9 @@ class Comparison:
 
 
 def compare(evaluation: Evaluation, pairs: Sequence[tuple[Arm, Arm]]) -> list[Comparison]:
-    """Leaves out the pairs that have no finished seed in common."""
+    """Compares each pair, with Holm's correction. Pairs with no finished seed in common are left
+    out.
+    """
     found = []
     for arm, other in pairs:
         sides = (list(arm.samples.values()), list(other.samples.values()))

@@ -38,7 +38,7 @@ def forgetting(selected: SelectedRuns, arm: Arm) -> dict[int, float]:
 
 
 def training_seconds(selected: SelectedRuns, arm: Arm) -> dict[int, float]:
-    """Of a whole chain, as if it shared no stage."""
+    """Returns each seed's mean training time for a whole chain, as if it shared no stage."""
     study = selected.study
 
     def seconds(run: Run) -> float:

@@ -52,7 +52,9 @@ def ensemble_table(selected: SelectedRuns) -> Table:
 
 
 def ensemble(arm: Arm, over: str) -> Arm | None:
-    """None if some target has nothing to join."""
+    """Returns the arm with its runs joined over seeds or orderings, or None if a target has only
+    one.
+    """
     samples = {}
     for target, sample in arm.samples.items():
         groups = _members(sample, over)

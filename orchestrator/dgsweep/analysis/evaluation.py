@@ -21,7 +21,7 @@ ONE_CLASS = "one class"
 
 
 class Evaluation:
-    """It keeps to the rows that none of the arms saw, and that the selection rule did not."""
+    """Scores arms on the target rows that neither they nor the selection rule have seen."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Evaluation:
         theirs: Iterable[Sample] = (),
         interval_method: IntervalMethod = statistics.over_seeds_and_rows,
     ) -> Estimate | None:
-        """Of our score or, given theirs on the same targets, of the paired difference."""
+        """Estimates our mean score or, if theirs are given, the paired difference from them."""
         ours, theirs = list(ours), list(theirs)
         seeds = list(self.by_seed(ours + theirs))
         if not seeds:
@@ -100,7 +100,10 @@ class Evaluation:
         )
 
     def level_with_best(self, contenders: Sequence[Sequence[Sample]]) -> list[bool]:
-        """Which cannot be told from the best. One that cannot be tested is not marked."""
+        """Says for each contender whether a test cannot tell it from the best.
+
+        A contender that cannot be tested, as with one seed, gets False.
+        """
         means = {at: mean for at, c in enumerate(contenders) if (mean := self.mean(c)) is not None}
         best = max(means, key=means.__getitem__, default=None)
         gaps = {
@@ -135,7 +138,9 @@ class Evaluation:
         return bool(len(truth)) and np.ptp(predicted.classes) == 0 < np.ptp(truth)
 
     def _find_places(self, target: str, sources: tuple[str, ...]) -> tuple[np.ndarray, ...]:
-        """Where these rows are in the whole target, their labels, and which are copies."""
+        """Returns these rows' positions in the whole target, their labels, and their cluster
+        numbers.
+        """
         whole, rows = (self._scorer.rows(target, sources, part) for part in (WHOLE, self.splits))
         texts = np.unique(self._scorer.clusters[rows], return_inverse=True)[1]
         return np.searchsorted(whole, rows), self._scorer.labels[rows], texts

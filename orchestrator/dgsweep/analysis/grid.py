@@ -1,4 +1,4 @@
-"""The one shape behind every table of scores: rows by columns of samples."""
+"""Builds tables of scores, with a row for each arm and a column for each set of samples."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -79,7 +79,7 @@ def interval_text(estimate: Estimate | None, signed: bool = True) -> str:
 
 
 def _end_text(end: float) -> str:
-    """Which side of zero an end lies on decides a verdict, so rounding must not hide it."""
+    """Formats an interval's end, with a second decimal if one would hide its sign."""
     return f"{end:+.2f}".replace("-", "−") if 0 < abs(end) < 0.05 else signed_text(end)
 
 

@@ -1,4 +1,4 @@
-"""What a reader of a language model's scores must be told."""
+"""The notes that say how a language model was prompted, and how often it was unreadable."""
 
 import numpy as np
 

@@ -17,7 +17,7 @@ BEST = "best, oracle"
 
 
 def under_policy(evaluation: Evaluation, arm: Arm, policy: str) -> Arm | None:
-    """None if the sweep lacks the runs that the policy needs."""
+    """Returns the arm with the ordering that the policy picks, or None if its runs are missing."""
     for other in evaluation.selected.arms_of(arm.architecture):
         if (other.label, other.policy) == (arm.label, policy):
             return other
@@ -32,7 +32,7 @@ def under_policy(evaluation: Evaluation, arm: Arm, policy: str) -> Arm | None:
 
 
 def _source_picked(evaluation: Evaluation, arm: Arm, options: dict[Ordering, Sample]) -> Sample:
-    """By validation on all the sources, and not only the last."""
+    """Picks, for each seed, the run with the best validation score over all the sources."""
     every = pooled(list(options.values()))
     picks = {
         seed: [max(runs, key=lambda run: run.source_score)] for seed, runs in every.runs.items()
@@ -70,7 +70,10 @@ def _ranked(
 def _single_source_stages(
     evaluation: Evaluation, arm: Arm, every: Sample
 ) -> dict[int, dict[str, str]]:
-    """By seed and source: the `single` method's stages, or else the first of the arm's chains."""
+    """Returns the key of a single-source model, by seed and source.
+
+    They come from the method that ranks sources, or else from the first stages of the arm's chains.
+    """
     arms = sorted(evaluation.selected.arms_of(arm.architecture), key=lambda a: a.label != a.method)
     single = next((other for other in arms if other.kind.ranks_sources), None)
     runs = single.samples[every.target].runs if single else every.runs

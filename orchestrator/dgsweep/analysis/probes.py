@@ -17,7 +17,8 @@ class Features:
     in_target: np.ndarray
 
     def domain_probe(self) -> float:
-        """Among the sample's domains; chance is one over their number."""
+        """Returns a probe's accuracy at telling the domains apart. Chance is one over their number.
+        """
         return _probe(self.values, self.domains)
 
     def label_probe(self) -> float:

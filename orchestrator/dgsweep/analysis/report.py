@@ -27,7 +27,7 @@ class Section:
 
 
 class Outline(ABC):
-    """What the formats print."""
+    """The content of a report, which each format prints in its own way."""
 
     title: str
     data: str
@@ -43,7 +43,8 @@ class Outline(ABC):
     @property
     @abstractmethod
     def parts(self) -> "list[tuple[str, Report]]":
-        """The reports in it, each with what its keys start with."""
+        """The single reports that it holds, each with the prefix of its tables' and figures' keys.
+        """
 
     @property
     def tables(self) -> list[Table]:
@@ -51,7 +52,7 @@ class Outline(ABC):
 
 
 class Report(Outline):
-    """The sweep's first selection rule is behind all of it; each further one adds its scores."""
+    """The report of one study. It follows the first selection rule, and adds the others' scores."""
 
     def __init__(self, study: Study) -> None:
         self.manifest = study.manifest

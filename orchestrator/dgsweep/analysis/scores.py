@@ -15,7 +15,7 @@ VALIDATION = (Split.VALIDATION,)
 
 
 def unseen(splits: tuple[Split, ...], *records: Record) -> tuple[Split, ...]:
-    """Those of the target's splits that none of the stages read as unlabelled text."""
+    """Returns the splits of the target that none of these stages read as unlabelled text."""
     read = {record.metadata.get("unlabelled", {}).get("split") for record in records}
     return tuple(split for split in splits if split.name.lower() not in read)
 
@@ -46,7 +46,9 @@ class Scorer:
         return Predictions(found, self.classes, lambda: stored[np.searchsorted(record.rows, rows)])
 
     def score(self, record: Record, rows: np.ndarray, metric: Metric, output: str = FINAL) -> float:
-        """Not a number if there are no rows, or a language model was not asked about them."""
+        """Returns the score, or NaN if there are no rows or a language model was not asked about
+        them.
+        """
         if not len(rows) or (
             "target_only" in record.metadata and not np.isin(rows, record.rows).all()
         ):
@@ -62,7 +64,9 @@ class Scorer:
         return sum(scores) / len(scores) if scores else float("nan")
 
     def _rows(self, domain: str, sources: tuple[str, ...], splits: tuple[Split, ...]) -> np.ndarray:
-        """The domain's rows in these splits, less those that another source has, or their group."""
+        """Returns the domain's rows in these splits, except copies and relations of the sources'
+        rows.
+        """
         others = [self._numbers[name] for name in sources if name != domain]
         shared = self.text_ids[np.isin(self.domains, others) & np.isin(self.splits, WHOLE)]
         own = np.flatnonzero((self.domains == self._numbers[domain]) & np.isin(self.splits, splits))

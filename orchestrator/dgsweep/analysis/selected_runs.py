@@ -1,4 +1,4 @@
-"""The runs that a selection rule leaves standing, gathered into the rows of tables."""
+"""The runs that a selection rule chooses, gathered into arms, which are the rows of tables."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -76,7 +76,10 @@ class Arm:
 
 
 def pooled(samples: Sequence[Sample]) -> Sample:
-    """A seed counts only once it has all the samples: half its orderings would be a biased mean."""
+    """Joins samples, keeping only the seeds that all of them have finished.
+
+    A mean over half of a seed's orderings would be biased.
+    """
     seeds = sorted(set(samples[0].runs).intersection(*(sample.runs for sample in samples)))
     runs = {seed: [run for sample in samples for run in sample.runs[seed]] for seed in seeds}
     return replace(samples[0], runs=runs, gaps=sum((s.gaps for s in samples), Counter()))
@@ -107,11 +110,11 @@ class SelectedRuns:
         return groups
 
     def arms_of(self, architecture: str) -> list[Arm]:
-        """With the methods that bring their own, which stand beside every architecture."""
+        """Returns the architecture's arms, and those of methods that bring their own network."""
         return [arm for arm in self.arms if arm.architecture in (architecture, OWN)]
 
     def find(self, architecture: str, method: str, **settings: object) -> Arm | None:
-        """An arm of a method with these settings fixed: the one of that name, or else the first."""
+        """Returns an arm of the method that has these settings, preferring one without a label."""
         own = (arm for arm in self.arms_of(architecture) if arm.method == method)
         wanted = sorted(own, key=lambda arm: (arm.label != method, bool(arm.policy)))
         facts = self.manifest.methods
@@ -136,7 +139,9 @@ class SelectedRuns:
         return None
 
     def _control(self, arm: Arm) -> Arm | None:
-        """The same method with its mechanism off: of several, the one set up most like it."""
+        """Returns the arm of the same method with its mechanism off, and the most settings in
+        common.
+        """
         settings = {
             other: self._first_trials[other.architecture, other.label].settings.values.items()
             for other in self.arms_of(arm.architecture)

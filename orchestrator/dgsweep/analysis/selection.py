@@ -122,7 +122,7 @@ RULES = {rule.name: rule for rule in (SourceValidation(), LeaveOneOut(), Oracle(
 
 
 def best_of(scores: dict[Selection, float]) -> Selection | None:
-    """Ties go to the first."""
+    """Returns the selection with the highest score. Ties go to the first."""
     return max(scores, key=scores.__getitem__, default=None)
 
 

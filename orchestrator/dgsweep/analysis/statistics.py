@@ -54,7 +54,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Scores:
-    """One target's score as a mean: of `values`, which are [seeds, test rows].
+    """One target's results, as `values` of shape [seeds, test rows] whose mean is the score.
 
     Rows with the same number in `texts` are copies, and count as one draw.
     """
@@ -108,7 +108,10 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def chance_of_beating(ours: Sequence[float], theirs: Sequence[float]) -> float:
-    """That a run of ours beats a run of theirs, ties counting half (Agarwal et al., 2021)."""
+    """Returns the chance that a run of ours beats one of theirs (Agarwal et al., 2021).
+
+    A tie counts half.
+    """
     return float(np.mean(np.sign(np.subtract.outer(ours, theirs).round(6))) + 1) / 2
 
 

@@ -41,7 +41,7 @@ class Study:
         self.summary = cache(self._summary)
 
     def record(self, key: str) -> Record:
-        """Of a stage that is known to be done."""
+        """Returns the record of a stage that is known to be done."""
         record = self._read(key)
         if record is None:
             raise FileNotFoundError(f"the record {key} has gone from {self.store.location}")

@@ -34,7 +34,7 @@ def is_release(path: Path) -> bool:
 
 
 def read_release(path: Path) -> list[Review]:
-    """In order of domain. Reading the 1.5 GB archive is slow, so the result is cached."""
+    """Returns the reviews in order of domain. They are cached, as the archive is slow to read."""
     if not path.exists():
         raise InputError(f"there is no folder or archive {path}")
     files = _review_files(path) if path.is_dir() else [path]
@@ -130,7 +130,8 @@ def _reviews(file: IO[bytes], name: PurePosixPath, domain: str, kind: str) -> li
 
 
 def _entries(file: IO[bytes], name: PurePosixPath) -> Iterator[dict[str, str]]:
-    """The files only look like XML: they have no root, bare ampersands and control bytes."""
+    """Yields each review's fields. An XML parser would fail on bare ampersands and control bytes.
+    """
     fields: dict[str, str] | None = None
     lines: list[str] = []
     tag, count, has_text = None, 0, False

@@ -66,7 +66,7 @@ class Corpus:
         return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
 
     def sample(self, domain: int, count: int) -> list[str]:
-        """Texts from all through a domain."""
+        """Returns up to `count` of a domain's texts, evenly spaced."""
         rows = np.flatnonzero(self.domain == domain)
         return self.texts.take(rows[:: -(-len(rows) // count)]).to_pylist()
 

@@ -87,7 +87,7 @@ def _texts_kept(corpus: Corpus, kept: np.ndarray) -> pa.Array:
 
 
 def _linking_ids(corpus: Corpus) -> np.ndarray:
-    """Many people write "Great!", so a text as short as that does not join their groups."""
+    """Returns text ids by which copies link groups. A short text such as "Great!" links none."""
     assert corpus.group is not None
     is_short = pc.binary_length(corpus.texts).to_numpy() < _SHORTEST_LINK
     return corpus.text_id + is_short * (corpus.group + 1)

@@ -44,7 +44,10 @@ class Reading:
 
 
 class Inputs:
-    """With `offline`, whatever would need a download is left unread and gets a stand-in name."""
+    """The tables and models of one sweep.
+
+    With `offline`, whatever would need a download is left unread, and gets a stand-in name.
+    """
 
     def __init__(
         self,
@@ -82,7 +85,10 @@ class Inputs:
         return " ".join([*self.vectors.digests.values(), self._vectors_identity])
 
     def named_as(self, fingerprint: str, vectors_mark: str) -> "Inputs":
-        """Inputs whose readings have the names that they would have with other data."""
+        """Returns a copy that gives stages the keys that they had with another data set.
+
+        `fingerprint` and `vectors_mark` are those that the earlier sweep recorded.
+        """
         other = copy.copy(self)
         if fingerprint != self._fingerprint:
             other._fingerprint = fingerprint
@@ -113,7 +119,7 @@ class Inputs:
         return list(dict.fromkeys(files))
 
     def reading(self, architecture: ArchitectureSettings, train: TrainSettings) -> Reading:
-        """Checks that the architecture can work on these inputs."""
+        """Returns what the architecture's stages read, after checking that it can work on it."""
         fingerprint = self._fingerprint
         if isinstance(architecture, Encoder):
             return self._encoder_reading(architecture, train.max_tokens, fingerprint)

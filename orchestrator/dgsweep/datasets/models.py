@@ -44,7 +44,7 @@ class ModelFacts:
 
 
 class Model:
-    """A model that is in the Hugging Face cache is used as it is, with no request to the hub."""
+    """A model in a folder or on the hub. One in the Hugging Face cache needs no request."""
 
     def __init__(self, name: str, revision: str | None, trust_remote_code: bool) -> None:
         self._asked = Encoder(model=name, revision=revision, trust_remote_code=trust_remote_code)
@@ -95,7 +95,10 @@ class Model:
         return digest(listing) if self._is_local else f"{self.name}@{self.folder.name}"
 
     def _check_download(self, sha256s: dict[Path, str]) -> None:
-        """The hub's cache links each file to one named by its SHA-256, or by its hash in Git."""
+        """Refuses a cached file whose content does not match its name.
+
+        The hub's cache links each file to one named by its SHA-256, or by its hash in Git.
+        """
         for path, sha256 in sha256s.items():
             expected = path.resolve().name
             if not path.is_symlink() or expected == sha256:
@@ -124,7 +127,7 @@ class Model:
         return sum(path.stat().st_size for path in weight_files(self.folder))
 
     def check_it_writes(self) -> None:
-        """An encoder would load as a language model, with a random head."""
+        """Refuses an encoder, which would load as a language model with a random head."""
         try:
             config = json.loads((self.folder / "config.json").read_bytes())
         except ValueError as error:

@@ -74,7 +74,7 @@ def encoding_of(file: IO[bytes]) -> str:
 
 
 def unpacked_size(path: Path) -> int:
-    """In bytes. A file that unpacks to more than the limit is refused without being kept."""
+    """Returns the size in bytes once unpacked, and refuses a file that is over the limit."""
     if not is_compressed(path):
         return path.stat().st_size
     size = 0
@@ -90,7 +90,7 @@ def opened_text(path: Path, encoding: str) -> IO[str]:
 
 
 def lines_of(path: Path, encoding: str) -> Iterator[str]:
-    """With their ends, which are CR and LF alone: not the other Unicode separators."""
+    """Yields the lines with their ends. Only CR and LF end a line, and no other separator does."""
     with opened_text(path, encoding) as text:
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 1), ""), 1):
             if len(line) > MAX_LINE_LENGTH:

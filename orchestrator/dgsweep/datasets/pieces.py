@@ -20,7 +20,10 @@ def blocks(texts: pa.Array, size: int = _BLOCK_BYTES) -> Iterator[pa.Array]:
 
 
 def by_pieces(texts: pa.Array, encode: Encode) -> pa.LargeListArray:
-    """Equal to encoding each text, if no token reaches across a space or depends on one."""
+    """Encodes the texts by their distinct pieces.
+
+    This equals encoding each text, if no token reaches across a space or depends on one.
+    """
     pieces = pc.split_pattern(texts, " ")
     coded = pieces.values.dictionary_encode()
     distinct = coded.dictionary
@@ -31,7 +34,7 @@ def by_pieces(texts: pa.Array, encode: Encode) -> pa.LargeListArray:
 
 
 def framed(tokens: pa.Array, before: list[int], after: list[int]) -> pa.LargeListArray:
-    """Adds tokens to each text. One that still has none gets token 0, so that it has a last."""
+    """Adds tokens before and after each text. A text that is still empty gets the token 0."""
     ends, values = tokens.offsets.to_numpy(), tokens.values.to_numpy()
     if not before and not after:
         empty = np.diff(ends) == 0

@@ -26,7 +26,7 @@ class Split(IntEnum):
 
 
 class Shares(Settings):
-    """The defaults are the SDA paper's 1,280 / 320 / 400."""
+    """The shares of each domain that are held out. The defaults are the SDA paper's."""
 
     validation: float = Field(0.16, gt=0, lt=1)
     test: float = Field(0.2, ge=0, lt=1)

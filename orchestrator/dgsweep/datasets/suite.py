@@ -15,11 +15,11 @@ class Suite(Settings):
 
     @abstractmethod
     def describe(self) -> str:
-        """Shown with every result."""
+        """Returns the description that is shown with every result."""
 
     @abstractmethod
     def domain_names(self) -> tuple[str, ...]:
-        """Those with labels. A built-in suite knows them without downloading anything."""
+        """Returns the domains that have labels. A built-in suite needs no download for this."""
 
     @abstractmethod
     def dataset(self, shares: Shares) -> Dataset: ...
@@ -28,5 +28,5 @@ class Suite(Settings):
         return []
 
     def default_sources(self) -> tuple[str, ...] | None:
-        """None leaves each domain out in turn."""
+        """Returns the sources of a sweep that names none. None holds each domain out in turn."""
         return None

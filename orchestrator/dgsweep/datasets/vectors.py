@@ -1,4 +1,4 @@
-"""The first vector of each word. It depends on that word alone."""
+"""The initial vector of each word, which depends on that word alone."""
 
 import hashlib
 import itertools
@@ -67,11 +67,11 @@ class Vectors:
 
     @cached_property
     def digests(self) -> dict[Path, str]:
-        """Of the one file that the vectors are read from."""
+        """The digest of the file that the vectors are read from, by its path."""
         return file_digests([self._file()])
 
     def first_words(self, count: int) -> list[str]:
-        """The commonest, as files of vectors are ordered. Random vectors know no words."""
+        """Returns the file's first words, which are the commonest. Random vectors have none."""
         if self.source != GLOVE and self.size:
             return []
         with opened(self._file()) as file:

@@ -28,7 +28,10 @@ def run_programme(
     address: str | None = None,
     in_process: bool = False,
 ) -> StoredSweep:
-    """Returns this sweep's results, even if another has since been run into the same store."""
+    """Trains what the store lacks, and returns this sweep's results.
+
+    They are this sweep's even if another has since been run into the same store.
+    """
     store.check_writable()
     with Progress(console) as progress:
         # All are planned first, so that a fault in the last part does not wait for the first.
@@ -66,7 +69,7 @@ def _keep_earlier_sweeps(store: Store, plans: list[Manifest], progress: Progress
 
 
 class _Run:
-    """Torch and Ray are imported only once the sweep is known to be sound and unfinished."""
+    """The run of one part. It imports torch and Ray only if the part is sound and unfinished."""
 
     def __init__(self, sweep: Sweep, store: Store, progress: Progress) -> None:
         self._sweep, self._store, self._progress = sweep, store, progress

@@ -43,7 +43,7 @@ def data_tables(sweep: Sweep) -> list[Table]:
 
 
 def reading_notes(dataset: Dataset) -> list[str]:
-    """What a user must know of how their files were read."""
+    """Returns notes on how a user's files were read: the columns, and the rows left out."""
     corpus = dataset.corpus
     if not corpus.columns:
         return []

@@ -14,7 +14,7 @@ from dgsweep_trainers.settings import OWN, ArchitectureSettings, MethodSettings
 
 
 def empty_manifest(sweep: Sweep, pairs: list[Pairing], inputs: Inputs) -> Manifest:
-    """All but the trials."""
+    """Returns the sweep's manifest, without its trials."""
     return Manifest(
         name=sweep.document.name,
         sweep=SweepKeys(

@@ -65,7 +65,7 @@ def make_plan(sweep: Sweep, inputs: Inputs, store: Store) -> Plan:
 
 
 def _id_of(manifest: Manifest, certain: frozenset[str]) -> str:
-    """Made of all that decides what the sweep finds, and of nothing that depends on results."""
+    """Hashes all that decides what the sweep finds, and nothing that depends on its results."""
     tuning = (trial for trial in manifest.trials if trial.seed in manifest.tuning_seeds)
     cells = dict.fromkeys((trial.cell, trial.settings) for trial in tuning)
     asked = (manifest.sweep.seeds, manifest.sweep.ensembles, manifest.tuning_seeds)
@@ -166,7 +166,9 @@ class _Planner:
     def _orderings(
         self, protocol: TrainingProtocol, sources: Ordering
     ) -> list[tuple[Ordering, str]]:
-        """Each with the rule that will decide it, if it is ranked."""
+        """Returns the orderings of a target's trials, each with its ranking rule or an empty
+        string.
+        """
         if not protocol.has_orderings:
             return [(ordering, "") for ordering in protocol.orderings(sources)]
         fixed = [(ordering, "") for ordering in self._fixed_orderings(sources)]

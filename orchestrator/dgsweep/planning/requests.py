@@ -16,7 +16,10 @@ from dgsweep_trainers.settings import PromptingMethod
 def requests_to_send(
     plan: Plan, finished: Collection[str], inputs: Inputs, store: Store
 ) -> dict[PromptingMethod, int]:
-    """By the method's settings, without retries. Stages that run at once share no answers."""
+    """Counts the requests of each method's settings, without retries.
+
+    Stages that run at once share no answers, so each one's prompts are counted.
+    """
     known = cache(lambda name: Answers(store.answers, name).read().keys())
     counts: dict[PromptingMethod, int] = {}
     for key, stage in plan.stages.items():

@@ -28,7 +28,7 @@ class Stack:
         return [stage.key for stage in self.stages]
 
     def split(self, count: int) -> list["Stack"]:
-        """Into that many, of nearly equal size."""
+        """Splits it into this many stacks of nearly equal size."""
         ends = [len(self.stages) * part // count for part in range(count + 1)]
         return [replace(self, stages=self.stages[a:b]) for a, b in itertools.pairwise(ends)]
 
@@ -39,7 +39,11 @@ def stages_to_train(
     with_weights: Collection[str],
     given_up: Collection[str] = (),
 ) -> set[str]:
-    """Those without a record, their ancestors without weights, and the stack-mates of both."""
+    """Returns the keys of the stages that must be trained.
+
+    Those are the stages without a record, their ancestors whose weights are gone, and the other
+    members of their stacks.
+    """
     hopeless = set(given_up)
     for key, stage in plan.stages.items():
         if stage.parent and stage.parent.key in hopeless:
@@ -62,7 +66,10 @@ def stages_to_train(
 def form_stacks(
     plan: Plan, needed: Collection[str], recorded: Collection[str], device: str
 ) -> list[Stack]:
-    """Stacks are cut from the whole plan, so they do not depend on how far a run has come."""
+    """Groups the needed stages into stacks.
+
+    The groups are cut from the whole plan, so that they do not depend on how far a run has come.
+    """
     child_methods: dict[str, tuple[MethodSettings, ...]] = {}
     for child in map(plan.stages.__getitem__, needed):
         if child.parent:

@@ -30,7 +30,7 @@ class Shared:
 
     @classmethod
     def of(cls, inputs: Inputs, names: Iterable[str]) -> "Shared":
-        """The rows, and the tables of these names."""
+        """Takes the table of rows, and the tables with these names, from the inputs."""
         tables = {name: inputs.table(name) for name in (ROWS, *names)}
         return cls(inputs.dataset.domains, inputs.dataset.labels, tables)
 
@@ -61,7 +61,11 @@ class StageData:
         return self._examples(fresh if len(fresh) else rows, stage)
 
     def scored_rows(self, stage: Stage) -> np.ndarray:
-        """Every labelled row that the stage's chain does not train on, unless each costs money."""
+        """Returns every labelled row that the stage's chain does not train on.
+
+        A method that pays for each text is scored on its target alone, and on the sources only to
+        choose among settings.
+        """
         if stage.recipe.method.scores_target_only and stage.target:
             sources = stage.domains if stage.recipe.scores_sources else ()
             own = (self._rows([stage.target], split) for split in WHOLE)

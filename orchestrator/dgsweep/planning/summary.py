@@ -92,7 +92,10 @@ def summarise(programme: Programme, store: Store) -> PlanSummary:
 
 
 def _look(sweep: Sweep, store: Store) -> tuple[PlanSummary, set[str], set[str], set[str]]:
-    """With the keys of its stages, of those done and of those to train, which parts may share."""
+    """Summarises one sweep. Also returns the keys of all its stages, those done and those to train.
+
+    Parts may share stages, so their counts cannot simply be added.
+    """
     inputs = sweep.inputs(offline=True)
     plan = make_plan(sweep, inputs, store)
     finished = store.finished(plan.stages)

@@ -38,7 +38,7 @@ _ROWS_PER_FLOAT = 18
 
 
 def latex(report: Outline, charts: Sequence[Chart] = ()) -> str:
-    """`charts` are expected as figures/KEY.pdf."""
+    """Returns the whole document. It expects each of `charts` as figures/KEY.pdf."""
     blocks = [_PREAMBLE, rf"\section*{{{_escaped(report.title)}}}"]
     blocks.append(rf"\textbf{{{_escaped(report.answer.headline)}}}")
     blocks.append(_escaped(" ".join([*report.answer.details, report.data])))

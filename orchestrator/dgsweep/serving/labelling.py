@@ -87,7 +87,7 @@ def _text_places(model: Classifier, sheet: Sheet, rows: Batch, asked: Sequence[s
 
 
 def _label(model: Classifier, rows: Batch, places: list[int]) -> Batch:
-    """A row without text keeps its place, and gets no prediction."""
+    """Adds a class and probabilities to each row. A row without text gets empty ones."""
     texts = joined_text([text_array([row[at] for row in rows]) for at in places])
     found = model.of_cleaned(texts)
     for row, label, each in zip(rows, model.likeliest(found), found.round(6).tolist(), strict=True):

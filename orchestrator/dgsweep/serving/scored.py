@@ -83,7 +83,7 @@ def _metadata(winner: Winner) -> dict[str, Any]:
 
 
 def _with_scored_settings(winner: Winner, given: Candidate) -> Candidate | None:
-    """None if the scored settings are not those of these components."""
+    """Returns the candidate with the settings that were scored, or None if they do not fit it."""
     metadata = _metadata(winner)
     network = {name: value for name, value in metadata["architecture"].items() if name != "name"}
     if isinstance(given.architecture, Encoder):

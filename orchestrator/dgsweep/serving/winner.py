@@ -79,7 +79,10 @@ def _held_out_scores(study: Study, arm: Arm) -> dict[Trial, float]:
 
 
 def _best_settings(study: Study, scores: dict[Trial, float]) -> Trial:
-    """No target is left to protect, so settings compete on the held-out domains themselves."""
+    """Returns a trial with the settings that did best on the held-out domains.
+
+    Their labels may be used here, because the exported model has no target left to protect.
+    """
     by_settings: dict[str, list[Trial]] = {}
     for trial in scores:
         if trial.seed in study.manifest.tuning_seeds:
@@ -99,7 +102,7 @@ def _order(study: Study, scores: dict[Trial, float]) -> tuple[str, ...]:
     }
 
     def gain(domain: str) -> float:
-        """Of ending on it, over what each target usually gets."""
+        """Returns how much better than usual the targets score when this is the last source."""
         ending = [t for t in scores if t.ordering[-1:] == (domain,)]
         return fmean(scores[t] - usual[t.target] for t in ending) if ending else -100
 

@@ -9,7 +9,7 @@ SWEEP_FILE = "sweep.yaml"
 
 
 def write_templates(folder: Path, sweep: str) -> Iterator[tuple[Path, bool]]:
-    """Each file, and whether it was written: one that exists is left as it is."""
+    """Yields each file, and whether it was written. One that exists is left as it is."""
     contents = {folder / SWEEP_FILE: sweep.encode()}
     for template in sorted(cluster_templates().iterdir()):
         contents[folder / "cluster" / template.name] = template.read_bytes()

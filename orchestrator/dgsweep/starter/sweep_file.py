@@ -129,14 +129,14 @@ def _smaller(size: _Size) -> _Size:
 
 
 def _rows(traits: Traits, size: _Size) -> tuple[float, float]:
-    """How many one trial trains on, and how many it only scores."""
+    """Returns the number of rows that one trial trains on, and the number that it only scores."""
     rows = sum(min(count, size.max_rows) for count in traits.sizes.values())
     trained = TRAINING_SHARE * rows * (1 - 1 / len(traits.sizes))
     return trained, rows - trained
 
 
 def _ema_decay(traits: Traits, size: _Size, batch_size: int) -> float:
-    """A fixed decay would leave a short run's average near its first weights."""
+    """Fits the decay to the run, as a fixed one would leave a short run near its first weights."""
     steps = size.epochs * _rows(traits, size)[0] / (batch_size * (len(traits.sizes) - 1))
     return round(1 - min(max(1 / (_AVERAGED_SHARE * steps), 0.001), 0.5), 3)
 
@@ -166,7 +166,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _yaml(value: Any) -> str:
-    """On one line, quoted only where it must be."""
+    """Returns a value as one line of YAML, quoted only where it must be."""
     text = yaml.dump(
         [value], None, _Dumper, default_flow_style=True, allow_unicode=True, width=10**6
     )

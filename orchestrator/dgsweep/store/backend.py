@@ -12,11 +12,11 @@ class Files(ABC):
 
     @abstractmethod
     def read(self, path: str) -> bytes | None:
-        """None if there is no such file."""
+        """Returns the file's content, or None if there is no such file."""
 
     @abstractmethod
     def write(self, path: str, data: bytes | memoryview) -> None:
-        """Readers see the old file or the new one, never a part."""
+        """Writes a file so that readers see the old content or the new, and never a part."""
 
     def write_parts(self, path: str, parts: Sequence[memoryview]) -> None:
         """As `write`, for a file that is better not put together in memory."""
@@ -28,4 +28,4 @@ class Files(ABC):
 
     @abstractmethod
     def delete(self, path: str) -> None:
-        """The file need not exist."""
+        """Deletes a file, which need not exist."""

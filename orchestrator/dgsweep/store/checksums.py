@@ -17,7 +17,7 @@ def with_checksum(data: bytes) -> bytes:
 
 
 def is_damaged(data: bytes) -> bool:
-    """A file without a checksum cannot be shown to be."""
+    """Says whether the file fails its checksum. A file that has none passes."""
     if (found := data.rfind(_MARK)) < 0:
         return False
     start = found + len(_MARK)

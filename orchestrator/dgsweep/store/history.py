@@ -12,7 +12,7 @@ _METHODS_SHOWN = 6
 
 
 def chosen_parts(store: Store, wanted: Sequence[str]) -> tuple[str | None, list[Store]]:
-    """As `Store.parts`, unless sweeps are `wanted` by their ids or names."""
+    """Returns what `Store.parts` does, but for the sweeps with these ids or names, if any."""
     if not wanted or not store.exists():
         return store.parts()
     sweeps = store.sweeps()

@@ -107,7 +107,8 @@ class MethodFacts:
 
 
 class Wandb(Settings):
-    """Without a project, here or in WANDB_PROJECT, nothing is uploaded."""
+    """Where and what to publish. Without a project, here or in WANDB_PROJECT, nothing is uploaded.
+    """
 
     project: str | None = None
     entity: str | None = None

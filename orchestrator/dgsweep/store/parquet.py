@@ -18,7 +18,7 @@ def to_parquet(table: pa.Table, **options: Any) -> bytes:
 
 
 def from_parquet(data: bytes | None) -> pa.Table | None:
-    """None if the file is absent or damaged."""
+    """Returns the table, or None if the file is absent or damaged."""
     if data is None or is_damaged(data):
         return None
     try:

@@ -10,7 +10,7 @@ _KEPT = 4096
 
 
 class ReadAhead:
-    """`order` is that in which the records will mostly be asked for."""
+    """Reads records in batches. `order` is the order in which they will mostly be asked for."""
 
     def __init__(self, store: Store, order: Iterable[str]) -> None:
         self._store, self._order = store, list(dict.fromkeys(order))

@@ -22,14 +22,17 @@ _Environment = frozenset[tuple[str, str]]
 
 
 class Service(NamedTuple):
-    """None leaves either to boto3."""
+    """A region and an endpoint. Where either is None, boto3 chooses it."""
 
     region: str | None
     endpoint: str | None
 
 
 def configured_service(region: str | None) -> Service:
-    """What this process's settings name. AWS's own endpoint stays open, for S3 to redirect."""
+    """Returns the region and endpoint of this process's AWS settings.
+
+    AWS's own endpoint is left as None, so that S3 can redirect to the bucket's region.
+    """
     configured = client(Service(region, None)).meta
     usual = client(Service(region, None), ignore_configured_endpoint_urls=True).meta
     is_usual = configured.endpoint_url == usual.endpoint_url

@@ -46,7 +46,9 @@ class KeyedFiles:
     def read_each(
         self, keys: Iterable[str], parse: Callable[[bytes], Read | None]
     ) -> dict[str, Read]:
-        """Leaves out the files that are absent or empty, or that `parse` makes None of."""
+        """Reads and parses files by key, leaving out those that are absent, empty or parsed as
+        None.
+        """
 
         def parsed(key: str) -> tuple[str, Read | None]:
             return key, parse(data) if (data := self.read(key)) else None
@@ -159,7 +161,7 @@ class Store:
                 )
 
     def remove_abandoned(self) -> None:
-        """A worker that is ended while it writes leaves a partial file."""
+        """Removes the partial files of workers that were ended while they wrote."""
         if self.folder and self.folder.is_dir():
             for folder in (self.folder, *filter(Path.is_dir, self.folder.iterdir())):
                 remove_abandoned(folder)
@@ -200,7 +202,8 @@ class Store:
         self._failures.discard([key])
 
     def read_record(self, key: str) -> Record | None:
-        """A damaged record counts as absent, so that its stage is trained again."""
+        """Returns a stage's record, or None if it is absent or damaged and must be trained again.
+        """
         return _record(self._records.read(key))
 
     def read_records(self, keys: Iterable[str]) -> dict[str, Record]:

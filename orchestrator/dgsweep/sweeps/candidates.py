@@ -42,7 +42,7 @@ class Pairing:
 
     @cached_property
     def count(self) -> int:
-        """An upper bound, found without listing them."""
+        """An upper bound on the number of candidates, found without listing them."""
         if self.sweep.search.tries:
             return self.sweep.search.tries
         return math.prod(len(values) for values in self._grid().values())
@@ -108,7 +108,11 @@ class Pairing:
         return grid
 
     def _draw(self, attempt: int) -> dict[Axis, Any]:
-        """Try 0 draws only what was given. In each try, all methods draw the same training."""
+        """Draws the settings of one try. The first try keeps the defaults of all that was not
+        given.
+
+        Within a try, every method draws the same training settings.
+        """
         space: dict[Axis, tuple[Any, ...] | Range] = {}
         if attempt:
             space = {("method", key): v for key, v in self.method.kind.search_space.items()}

@@ -12,7 +12,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def as_list(value: Any, place: Place) -> list[Any]:
-    """One value stands for a list of one."""
+    """Returns the value as a list, which must not be empty. One value stands for a list of one."""
     if value is None or value == []:
         raise SettingError(place, "needs at least one value")
     return value if isinstance(value, list) else [value]

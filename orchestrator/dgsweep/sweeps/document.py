@@ -117,7 +117,7 @@ def read_document(source: SweepSpec) -> Document:
 
 
 def _is_data(source: str, path: Path) -> bool:
-    """A sweep file may be JSON, or have been saved as .txt."""
+    """Says whether this names data and not a sweep file, which may end in .json or .txt."""
     tables = set(SUFFIXES) - {".json", ".txt"}
     is_table = path.suffix.lower() in tables or is_compressed(path)
     is_pattern = glob.has_magic(source) and not path.exists()
@@ -125,7 +125,7 @@ def _is_data(source: str, path: Path) -> bool:
 
 
 def _name_of_data(path: Path) -> str:
-    """Without the suffixes of its format: reviews.2023.csv.gz is reviews.2023."""
+    """Returns the name without its format's suffixes: reviews.2023.csv.gz gives reviews.2023."""
     is_pattern = glob.has_magic(path.name) and not path.exists()
     path = Path(os.path.normpath((path.parent if is_pattern else path).absolute()))
     while not path.is_dir() and (is_compressed(path) or path.suffix.lower() in SUFFIXES):
@@ -167,7 +167,7 @@ def _entry_name(item: Any) -> str:
 
 
 def _holds_names(place: Place) -> bool:
-    """A domain called 3.10 is not the number 3.1."""
+    """Says whether numbers at this place are names, so that a domain 3.10 does not become 3.1."""
     if place[:1] == ("data",):
         return place[1:2] in (("exclude",), ("labels",), ("unlabelled",))
     return place[:1] in (("targets",), ("sources",), ("orderings",)) and "sample" not in place

@@ -15,7 +15,7 @@ _CHECKED = ("vectors", "orderings", "train", "architectures", "methods")
 
 
 def check_overrides(sweeps: Sequence[Sweep]) -> None:
-    """A key that reaches several entries or parts must take effect in one of them."""
+    """Refuses each --set that takes effect in none of the entries and parts that it reaches."""
     causes: dict[str, list[str | None]] = {}
     for sweep in sweeps:
         if given := [(place, key) for place, key in _settings_given(sweep) if place[0] in _CHECKED]:
@@ -29,7 +29,7 @@ def check_overrides(sweeps: Sequence[Sweep]) -> None:
 
 
 def _settings_given(sweep: Sweep) -> Iterator[tuple[Place, str]]:
-    """`--set train={a: 1, b: 2}` gives two settings."""
+    """Yields the place and key of each setting given, of which `--set train={...}` has several."""
     for place, key in sweep.document.overridden.items():
         value: Any = sweep.document.values
         try:

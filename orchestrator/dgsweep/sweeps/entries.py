@@ -70,7 +70,7 @@ def read_space(value: Any, model: type[BaseModel], place: Place) -> Space:
 
 
 def _labelled(entries: list[Entry[Kind]]) -> list[Entry[Kind]]:
-    """An entry goes by its name, with its settings if another entry has that name too."""
+    """Labels each entry with its name, and with its settings too if another entry has that name."""
     names = Counter(entry.kind.name for entry in entries if not entry.label)
     labelled: dict[str, Entry[Kind]] = {}
     for entry in entries:

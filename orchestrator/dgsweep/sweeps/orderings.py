@@ -27,7 +27,8 @@ class Orderings:
     ranked: tuple[str, ...] = ()
 
     def count(self, sources: Ordering) -> int:
-        """An upper bound, found without listing them."""
+        """Returns an upper bound on the number of orderings of these sources, without listing them.
+        """
         possible = math.factorial(len(sources))
         generated = possible if self.every else min(self.sample, possible)
         return generated + len(self._listed_for(sources)) + len(self.ranked)
@@ -43,7 +44,7 @@ class Orderings:
         return list(found | dict.fromkeys(self._listed_for(sources)))
 
     def only_domains(self, domains: Ordering) -> Ordering | None:
-        """If all orderings are listed, and of the same domains: those."""
+        """Returns the domains that every ordering has, if all are listed and have the same ones."""
         used = {frozenset(ordering) for ordering in self.listed}
         if self.every or self.sample or self.ranked or len(used) != 1:
             return None

@@ -1,4 +1,4 @@
-"""What a sweep over a user's own data does where it does not say."""
+"""The defaults of a sweep over a user's own data, which depend on that data."""
 
 import math
 from typing import Any

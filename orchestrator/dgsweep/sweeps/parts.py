@@ -70,7 +70,7 @@ def _part(whole: Document, index: int, item: Any) -> Document:
 
 
 def _override(parts: list[Document], assignment: str) -> None:
-    """For the part that the key starts with, or else for every part that has what it names."""
+    """Applies a --set to the part that its key starts with, or else to every part that takes it."""
     first, _, rest = assignment.partition(".")
     if named := [part for part in parts if part.name.lower() == first.strip().lower()]:
         apply_override(named[0], rest)

@@ -24,7 +24,10 @@ def plugin_paths(path: str) -> list[Path]:
 
 
 def catalog_with(paths: Iterable[str], is_shipped: bool = False) -> Catalog:
-    """`is_shipped` says that the plug-ins are an exported model's."""
+    """Returns the built-in components and those of these plug-ins.
+
+    `is_shipped` says that the plug-ins are in an exported model's folder.
+    """
     catalog = Catalog()
     for path in dict.fromkeys(paths):
         kinds = [kind for kind in _components(path, is_shipped) if "name" in vars(kind)]

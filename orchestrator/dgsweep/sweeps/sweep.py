@@ -136,7 +136,7 @@ def apply_override(document: Document, assignment: str) -> None:
 
 
 def _settle_otherwise(document: Document) -> None:
-    """Its keys stand in while the suite is not at hand, or when --set has named another."""
+    """Applies the keys under `otherwise` if the suite needs a download, or --set names another."""
     stand_ins = as_mapping(document.values.pop(_OTHERWISE, None), (_OTHERWISE,))
     if not stand_ins:
         return

@@ -1,4 +1,4 @@
-"""What a reader of the papers' tables must be told."""
+"""The captions of the papers' tables, their misprints, and how our set-up differs."""
 
 from collections.abc import Mapping
 from typing import Any

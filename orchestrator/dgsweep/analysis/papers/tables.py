@@ -43,7 +43,7 @@ class Printed:
 
     @property
     def place(self) -> tuple[str, str]:
-        """Its row and column."""
+        """The names of its row and its column in our table."""
         if self.paper == "causal":
             return self.method, self.target
         if self.table == "II":
@@ -77,7 +77,7 @@ def published() -> dict[tuple[str, str], list[Printed]]:
 
 
 def paper_tables(selected: SelectedRuns) -> Iterator[Table]:
-    """Those for which the sweep has the paper's data and at least one of the cells."""
+    """Yields each of the papers' tables for which the sweep has the data and at least one cell."""
     has_test_rows = (selected.study.scorer.splits == Split.TEST).any()
     has_llm = any(arm.method == "llm" for arm in selected.arms)
     for key, numbers in published().items():

@@ -32,7 +32,7 @@ _ROWS_AT_ONCE = 10_000
 
 @dataclass(frozen=True)
 class Roles:
-    """Columns by key."""
+    """The keys of the columns that hold the text, the label, the domain and the group."""
 
     text: tuple[str, ...]
     label: str
@@ -142,7 +142,7 @@ class Cells:
         return len(pairs.group_by(pairs.column_names).aggregate([])) <= len(self.sheets)
 
     def _check_files(self, chosen: dict[str, list[str]]) -> None:
-        """A file may lack the label, as unlabelled text does, if it has nothing in its place."""
+        """Refuses a file that lacks a chosen column. One of unlabelled text may lack the label."""
         each = [set(column_keys(sheet.columns)) for sheet in self.sheets]
         labelled = set().union(*(keys for keys in each if chosen["label"][0] in keys))
         for sheet, keys in zip(self.sheets, each, strict=True):

@@ -39,7 +39,7 @@ def cell_text(value: Any) -> str | None:
 
 
 def column_keys(columns: Sequence[str]) -> list[str]:
-    """Plain names, with a column that has none, or has another's, going by its position too."""
+    """Returns a key for each column: its plain name, with its position if that is not unique."""
     names = list(map(plain, columns))
     return [
         name if name and names.count(name) == 1 else f"{name} ({at})".strip()
@@ -105,7 +105,11 @@ def candidates(role: str, profiles: Mapping[str, Profile]) -> list[str]:
 
 
 def _is_named(key: str, usual: list[str]) -> bool:
-    """A review's text is one, but a product's description or a travel class need not be."""
+    """Says whether the column's name suits the role.
+
+    A "review text" is a text, but a "product description" or a "travel class" need not be what its
+    last word says.
+    """
     last = _last_word(key)
     return last in usual and (last in _PLAIN_ENDINGS or (last == key and key != "description"))
 
@@ -139,7 +143,8 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def joined_text(parts: Sequence[pa.Array]) -> pa.Array:
-    """Cells as a model reads them: the same whichever system, or program, saved them."""
+    """Joins each row's cells into one text, normalised so that how they were saved does not matter.
+    """
 
     def cleaned(cells: pa.Array) -> pa.Array:
         cells = pc.replace_substring(pc.replace_substring(cells, "\r\n", "\n"), "\r", "\n")

@@ -111,7 +111,9 @@ class _Parser:
         return joined if len(joined) == self._width else cells
 
     def _are_rows(self, lines: list[str], cells: list[str]) -> bool | None:
-        """Whether the lines of what reads as one row are rows, between two stray quotes."""
+        """Says whether a quoted cell's lines are really rows between two stray quotes; None if
+        unsure.
+        """
         rows = [self._literal(line) for line in lines if line.strip()]
         width, full = self._width, [row for row in rows if len(row) == self._width]
         if len(cells) != width:

@@ -84,7 +84,7 @@ def _header_place(
 
 
 def _are_names(grid: list[list[Any]], at: int, repeats: int) -> bool:
-    """Values recur down their columns, as labels do, and names do not."""
+    """Says whether a row holds column names, which do not recur down their columns as labels do."""
     own = list(map(plain, grid[at]))
     starts = ([plain(str(cell)[: 2 * _LONGEST_NAME]) for cell in row] for row in grid[at + 1 :])
     others = [cells for cells in starts if cells != own]

@@ -46,7 +46,10 @@ def data_files(path: str) -> tuple[list[Path], list[Path]]:
 
 
 def domains_of(files: Sequence[Path]) -> list[str]:
-    """The first part of each path that differs, apart from its split and shard."""
+    """Names each file's domain by the first part of its path that differs from the others'.
+
+    Words for a split or a shard, such as "train", do not count.
+    """
     root = os.path.commonpath([file.parent for file in files])
 
     def domain(file: Path, strip: bool) -> str:
@@ -70,7 +73,7 @@ def _is_data(path: Path, any_suffix: bool) -> bool:
 
 
 def _is_users(root: Path, inside: Path) -> bool:
-    """Neither Excel's lock file, nor anything that dgsweep wrote."""
+    """Says whether this is a file, and neither Excel's lock file nor one that dgsweep wrote."""
     is_file = (root / inside).is_file() and not inside.name.startswith("~$")
     return is_file and is_users_file(root, inside)
 

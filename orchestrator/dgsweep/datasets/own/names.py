@@ -1,4 +1,4 @@
-"""Labels and domains as numbered names. Letter case, padding and 5 against 5.0 make no other."""
+"""Numbers the names of labels and domains, ignoring letter case, padding, and 5.0 for 5."""
 
 import re
 import unicodedata

@@ -132,7 +132,9 @@ class _Reader:
         return labels
 
     def _check_for_a_slip(self, labels: Names) -> None:
-        """Among a few large classes, one of a single row is a typing error or a broken cell."""
+        """Refuses a class of one row among a few large ones, which is a typing error or a broken
+        cell.
+        """
         counts = np.bincount(labels.numbers[self._kept] + 1, minlength=len(labels.keys) + 1)[1:]
         if 1 in counts and len(counts) <= _FEW_CLASSES and counts.max() >= _LARGE_CLASS:
             lone = counts.tolist().index(1)
@@ -161,7 +163,9 @@ class _Reader:
         return Names.of(self._cells.unmerged(self._roles.group)).numbers
 
     def _sample(self, domains: Names, labels: Names, ids: np.ndarray) -> None:
-        """By a hash of the text, so that a larger sample extends a smaller one."""
+        """Keeps `max_rows` of each domain by a hash of the text, so a larger sample extends a
+        smaller.
+        """
         kinds = np.where(self._kept, 2 * domains.numbers + (labels.numbers == NONE), NONE)
         # Splits deal rows out in order of id, so the sample goes by the id's other end.
         order = np.lexsort((ids.byteswap(), kinds))

@@ -77,7 +77,7 @@ class Sheet:
 
 
 def read_sheets(path: Path, form: Form, expected: Collection[str]) -> list[Sheet]:
-    """`expected` are column names that mark a row as the header."""
+    """Returns the file's sheets. `expected` are column names that mark a row as the header."""
     with _reading(path):
         suffix, size = inner_name(path).suffix.lower(), unpacked_size(path)
         if is_compressed(path) and suffix in (*_WORKBOOKS, *_PARQUET):
@@ -135,7 +135,7 @@ def _guarded(path: Path, rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
 
 
 def _check_room(size: int) -> None:
-    """For a file that is read whole. The system may end the process before Python is refused."""
+    """Refuses a file that cannot be read whole, before the system ends the process for trying."""
     if _COPIES_WHEN_READ_WHOLE * size > psutil.virtual_memory().total:
         raise MemoryError
 

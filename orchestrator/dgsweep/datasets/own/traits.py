@@ -50,7 +50,7 @@ def traits_of(corpus: Corpus) -> Traits:
 
 
 def _is_english(texts: list[list[str]]) -> bool:
-    """In doubt it is not: a multilingual model reads English too."""
+    """Says whether the texts are plainly English. A multilingual model serves in any doubt."""
     words = [word for text in texts for word in text]
     hits = [sum(word in _ENGLISH for word in text) for text in texts]
     foreign = [

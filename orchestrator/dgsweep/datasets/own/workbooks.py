@@ -52,7 +52,7 @@ def workbook_pages(file: IO[bytes], suffix: str) -> dict[str, Page]:
 
 
 def _open_document_spans(file: IO[bytes]) -> dict[str, list[Span]]:
-    """By sheet. One element can stand for several equal rows or cells."""
+    """Returns each sheet's merged cells. One XML element can stand for several rows or cells."""
     spans: dict[str, list[Span]] = {}
     own: list[Span] = []
     top = 0
@@ -83,5 +83,5 @@ def _merges(page: CalamineSheet, spans: list[Span]) -> list[Merge]:
 
 
 def _whole_numbers(cells: list[Any]) -> list[Any]:
-    """A workbook holds 5 as 5.0."""
+    """Turns 5.0, as a workbook holds every number, back into 5."""
     return [int(c) if isinstance(c, float) and c.is_integer() else c for c in cells]

@@ -76,7 +76,7 @@ def styled() -> Iterator[None]:
 
 
 def panels(count: int, height: float, across: int = 4, **options: Any) -> tuple[Figure, list[Axes]]:
-    """`height` is that of one row of panels."""
+    """Returns a figure and its `count` panels. `height` is that of one row of panels."""
     columns = min(count, across)
     rows = math.ceil(count / columns)
     figure = Figure(
@@ -89,7 +89,7 @@ def panels(count: int, height: float, across: int = 4, **options: Any) -> tuple[
 
 
 def look_of(selected: SelectedRuns, arm: Arm) -> dict[str, Any]:
-    """A method keeps its colour in every figure."""
+    """Returns a method's colour and line style, which are the same in every figure."""
     number = list(dict.fromkeys(each.name for each in selected.arms)).index(arm.name)
     turn = number // len(COLOURS)
     return {"color": COLOURS[number % len(COLOURS)], "linestyle": ("-", "--", ":")[turn % 3]}

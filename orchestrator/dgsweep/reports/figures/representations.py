@@ -20,7 +20,8 @@ Attended = list[tuple[str, float]]
 
 
 def attention(report: Report) -> Iterator[Chart]:
-    """The SDA paper's Figure 3."""
+    """Draws the attention over two target texts after each stage, as the SDA paper's Figure 3 does.
+    """
     study = report.selected.study
     for number, each in enumerate(report.architectures, start=1):
         arms = sorted(each.sequential, key=lambda arm: arm.method != "ewc")
@@ -56,7 +57,7 @@ def attention(report: Report) -> Iterator[Chart]:
 
 
 def embeddings(report: Report) -> Iterator[Chart]:
-    """The causal paper's Figure 5."""
+    """Draws t-SNE maps of an encoder's features, as the causal paper's Figure 5 does."""
     selected = report.selected
     for number, each in enumerate(report.architectures, start=1):
         own = next((arm for arm in each.arms if arm.kind.drawn_features), None)

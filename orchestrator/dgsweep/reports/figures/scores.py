@@ -64,7 +64,7 @@ def method_comparison(report: Report) -> Iterator[Chart]:
 
 
 def by_domain(report: Report) -> Iterator[Chart]:
-    """The causal paper's Figure 4."""
+    """Draws the leading methods' scores on each target, as the causal paper's Figure 4 does."""
     targets = report.selected.targets[:_MAX_DOMAINS]
     for number, each in enumerate(report.architectures, start=1):
         means = {
@@ -110,7 +110,7 @@ def by_domain(report: Report) -> Iterator[Chart]:
 
 
 def against_time(report: Report) -> Iterator[Chart]:
-    """The SDA paper's Figure 4."""
+    """Draws each arm's score against its training time, as the SDA paper's Figure 4 does."""
     selected = report.selected
     evaluation = Evaluation(selected, selected.arms)
     scores = {
