@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.results.page import page as results_page
+from benchmarks.results.page import BLOCKS, refreshed
 from benchmarks.results.runs import RUNS
 from dgsweep.sweeps import own_defaults
 from dgsweep.sweeps.pairings import pairings
@@ -106,12 +106,15 @@ def test_every_component_and_setting_is_documented():
 
 def test_the_results_page_is_what_its_command_writes():
     results = json.loads((ROOT / "docs" / "results.json").read_text())
-    assert (ROOT / "docs" / "results.md").read_text() == results_page(results)
-    commands = {name: [run.sweep, *run.settings] for name, run in RUNS.items()}
-    assert {name: found["command"] for name, found in results.items()} == commands
+    page = (ROOT / "docs" / "results.md").read_text()
+    assert page == refreshed(page, results)
+    assert sorted(re.findall(r"<!-- (\w+) -->", page)) == sorted(BLOCKS)
+    assert len(page.splitlines()) < 450
+    asked = {name: ([run.sweep, *run.settings], run.tables) for name, run in RUNS.items()}
+    assert {name: (run["command"], list(run["tables"])) for name, run in results.items()} == asked
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_every_published_run_is_a_sound_sweep(name):
-    _, sweep, overrides, _ = RUNS[name]
+    sweep, overrides, _ = RUNS[name]
     assert all(pair.candidates() for pair in pairings(load_sweep(sweep, overrides)))

@@ -1,4 +1,4 @@
-"""Makes runs, records their tables in docs/results.json, and writes docs/results.md from that."""
+"""Makes runs, records them in docs/results.json, and rewrites the tables of docs/results.md."""
 
 import argparse
 import json
@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 import dgsweep
-from benchmarks.results.page import page, recorded
+from benchmarks.results.page import refreshed
+from benchmarks.results.recorded import as_json, recorded
 from benchmarks.results.runs import RUNS, VECTORS
 from dgsweep.analysis.stored_sweep import StoredSweep
 
@@ -31,16 +32,15 @@ def main():
         if set(trials["status"].to_pylist()) != {"done"}:
             sys.exit(f"{name} has failed trials; `dgsweep status {options.out}` says why")
         publish({name: recorded(StoredSweep.open(options.out).report(), run)})
+        print(f"Recorded {name}. Check the text around its tables, which is written by hand.")
     publish({})
 
 
 def publish(new):
-    file = DOCS / "results.json"
-    results = (json.loads(file.read_text()) if file.exists() else {}) | new
-    # A line a run keeps the file small, and its changes apart.
-    lines = (f'"{name}": {json.dumps(results[name])}' for name in sorted(results))
-    file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    (DOCS / "results.md").write_text(page(results))
+    file, page = DOCS / "results.json", DOCS / "results.md"
+    results = json.loads(file.read_text()) | new
+    file.write_text(as_json(results))
+    page.write_text(refreshed(page.read_text(), results))
 
 
 if __name__ == "__main__":

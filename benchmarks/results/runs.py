@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 
 class Run(NamedTuple):
-    title: str
     sweep: str
     settings: list[str]
-    # Which of the report's sections on the papers it fills enough of to show.
-    of_the_papers: tuple[str, ...] = ("claims", "papers")
+    # The keys of the report's tables that the page draws on. Only these are recorded.
+    tables: list[str]
 
 
+SCORES, GAPS, CLAIMS = "targets-1-source", "baselines-1-source", "claims"
 VECTORS = "vectors=FILE"
 SMALL_BERT = "architectures.encoder.model=google/bert_uncased_L-2_H-128_A-2"
 SMALL = [SMALL_BERT, "train={lr: 1e-4, epochs: 3}"]
 # Two runs were made with these published values, which are not the defaults.
-PUBLISHED = ["methods.irm.weight=100", "methods.vrex.weight=10"]
+_PUBLISHED = ["methods.irm.weight=100", "methods.vrex.weight=10"]
 _PUBLISHED_ALIGNMENT = ["methods.mmd.weight=1", "methods.moe-a.alignment=1"]
 
 _SHORT, _LONG = (f"averaging: ema, batch_size: 16, epochs: {epochs}" for epochs in (6, 12))
@@ -56,27 +56,26 @@ def listed(key, entries):
 
 RUNS = {
     "floor": Run(
-        "TF-IDF, on the SDA paper's 40 tokens and on whole texts",
         "sda",
-        [
-            "methods=[{name: tfidf, label: 40 tokens, train: {max_tokens: 40}}, tfidf]",
-            "seeds=1",
-        ],
+        ["methods=[{name: tfidf, label: 40 tokens, train: {max_tokens: 40}}, tfidf]", "seeds=1"],
+        [SCORES],
     ),
-    "sda": Run("The SDA paper's grid, with one seed", "sda", ["seeds=1", VECTORS]),
+    "sda": Run(
+        "sda",
+        ["seeds=1", VECTORS],
+        ["targets-2-source", "targets-3-source", "targets-4-source", CLAIMS, "sda-II"],
+    ),
     "sda-cnn": Run(
-        "The SDA paper's grid on the CNN, with five seeds",
         "sda",
         ["architectures=[cnn]", "ensembles=[seeds, orderings]", VECTORS],
+        [SCORES, GAPS, CLAIMS, "policies-1-source", "ensembles", "sda-II"],
     ),
     "sda-alstm": Run(
-        "EWC on the attention LSTM, with three seeds",
         "sda",
         ["architectures=[alstm]", "methods=[init, ewc]", "seeds=3", VECTORS],
-        of_the_papers=("claims",),
+        [SCORES, GAPS, CLAIMS],
     ),
     "ewc-strength": Run(
-        "EWC with its strength chosen on the sources, and replay",
         "sda",
         [
             "architectures=[cnn]",
@@ -84,35 +83,26 @@ RUNS = {
             "seeds=1",
             VECTORS,
         ],
-        of_the_papers=(),
+        [GAPS, "search"],
     ),
-    "sda-baselines": Run("The SDA paper's other systems", "sda-baselines", ["seeds=1", VECTORS]),
+    "sda-baselines": Run("sda-baselines", ["seeds=1", VECTORS], [SCORES, GAPS, "sda-II"]),
     "causal": Run(
-        "The causal paper's Tables 1 and 3",
         "causal",
-        [*SMALL, "seeds=1", *PUBLISHED, *_PUBLISHED_ALIGNMENT],
+        [*SMALL, "seeds=1", *_PUBLISHED, *_PUBLISHED_ALIGNMENT],
+        [SCORES, CLAIMS],
     ),
-    "causal-seeds": Run(
-        "The causal model against ERM, with three seeds",
-        "causal",
-        ["methods=[erm, causal]", *SMALL],
-    ),
-    "causal-diverse": Run(
-        "The causal paper's Table 2", "causal-diverse", [*SMALL, "seeds=1", *PUBLISHED]
-    ),
+    "causal-seeds": Run("causal", ["methods=[erm, causal]", *SMALL], [SCORES, GAPS, CLAIMS]),
+    "causal-diverse": Run("causal-diverse", [*SMALL, "seeds=1", *_PUBLISHED], [SCORES]),
     "causal-diverse-seeds": Run(
-        "The causal model against ERM on the diverse domains, with three seeds",
-        "causal-diverse",
-        ["methods=[erm, causal]", *SMALL],
+        "causal-diverse", ["methods=[erm, causal]", *SMALL], [SCORES, GAPS, CLAIMS]
     ),
-    "causal-unseen": Run("The causal paper's Figure 4", "causal-unseen", SMALL),
+    "causal-unseen": Run("causal-unseen", SMALL, [SCORES, GAPS, CLAIMS]),
     "causal-base": Run(
-        "The causal model against ERM on BERT-base",
         "causal",
         ["methods=[erm, causal]", "targets=[kitchen]", "train.epochs=2", "seeds=1"],
+        [SCORES, GAPS],
     ),
     "llm": Run(
-        "A small language model on books",
         "causal-llm",
         [
             "methods=[tfidf, {name: llm, shots: 0, label: llm 0-shot},"
@@ -123,18 +113,16 @@ RUNS = {
             "targets=[books]",
             "seeds=1",
         ],
+        [SCORES],
     ),
     "recipe-words": Run(
-        "Word-level recipes tried",
         "best",
         [listed("architectures", WORD_RECIPES), "select=leave-one-out", "seeds=1", VECTORS],
+        ["search", *(f"targets-{number}-leave-one-out" for number in (4, 5))],
     ),
-    "best": Run("The word-level recipe", "best", [VECTORS]),
-    "best-unseen": Run(
-        "The word-level recipe on ten further categories", "best", ["data=amazon-unseen", VECTORS]
-    ),
+    "best": Run("best", [VECTORS], [SCORES, "targets-2-source"]),
+    "best-unseen": Run("best", ["data=amazon-unseen", VECTORS], [SCORES, "targets-2-source"]),
     "recipe-small-bert": Run(
-        "Encoder recipes tried",
         "causal",
         [
             listed("methods", ["erm", *ENCODER_RECIPES.values()]),
@@ -142,10 +130,8 @@ RUNS = {
             "train={lr: [1e-4, 3e-4], epochs: 3}",
             "seeds=1",
         ],
-        of_the_papers=(),
+        [SCORES, "search"],
     ),
-    "recipe-minilm": Run("The encoder recipe", "causal", MINILM, of_the_papers=()),
-    "recipe-minilm-unseen": Run(
-        "The encoder recipe on ten further categories", "causal-unseen", [*MINILM, "seeds=1"]
-    ),
+    "recipe-minilm": Run("causal", MINILM, [SCORES]),
+    "recipe-minilm-unseen": Run("causal-unseen", [*MINILM, "seeds=1"], [SCORES]),
 }
