@@ -1,9 +1,9 @@
 """The user's code that a plug-in imports is part of that plug-in."""
 
+import importlib
 import json
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +12,7 @@ import pytest
 
 import dgsweep as api
 from dgsweep.sweeps.plugins import catalog_with
+from dgsweep_trainers.plugin_files import Plugin
 from tests.helpers import dgsweep, predictions, sweep_file
 
 PLUGIN = """
@@ -42,6 +43,36 @@ FORMS = {
         "pass",
         "mine.losses.FACTOR",
         {"mine/__init__.py": "", "mine/losses.py": "from .base import FACTOR", "mine/base.py": ""},
+    ),
+    "computed name": (
+        "import importlib, os, sys; sys.path.insert(0, os.path.dirname(__file__))\n"
+        "found = importlib.import_module('HELPER'.lower())",
+        "pass",
+        "found.FACTOR",
+        {"helper.py": ""},
+    ),
+    "by path": (
+        "import pathlib, runpy; found = runpy.run_path(pathlib.Path(__file__).parent / 'a b.py')",
+        "pass",
+        "found['FACTOR']",
+        {"a b.py": ""},
+    ),
+    "registry": (
+        "import mine",
+        "pass",
+        "mine.found[0].FACTOR",
+        {
+            "mine/__init__.py": "import importlib, pkgutil\n"
+            "names = [f'{__name__}.{each.name}' for each in pkgutil.iter_modules(__path__)]\n"
+            "found = list(map(importlib.import_module, names))",
+            "mine/base.py": "",
+        },
+    ),
+    "beside a dist-info": (
+        "import helper",
+        "pass",
+        "helper.FACTOR",
+        {"mine-1.dist-info/METADATA": "", "helper.py": ""},
     ),
     "folder": ("from mine import base", "pass", "base.FACTOR", {"mine/base.py": ""}),
 }
@@ -89,14 +120,16 @@ def test_an_edit_beside_the_plug_in_trains_the_new_code(form):
     assert len(train()) == 2
 
 
-def test_the_files_beside_it_reach_workers_and_the_exported_model(tmp_path):
-    write("package", "+1")
+@pytest.mark.parametrize("form", ["registry", "by path"])
+def test_the_files_beside_it_reach_workers_and_the_exported_model(form):
+    write(form, "+1")
     Path("notes.py").write_text("'private'")
     train()
     dgsweep("export", "out", "--to", "model")
     sent = pickle.dumps(catalog_with(["plugin.py"]).methods["scaled"]())
     expected = api.load("model", trust_code=True).predict(["a superb kettle"])
-    shutil.rmtree("mine")
+    for name in FORMS[form][-1]:
+        Path(name).unlink()
     Path("plugin.py").unlink()
     code = (
         "import pickle, sys, dgsweep; method = pickle.load(sys.stdin.buffer)\n"
@@ -130,3 +163,32 @@ def test_a_file_beside_it_does_not_hide_an_installed_package():
     Path("plugin.py").write_text(PLUGIN.format(imports="import torch", late="", factor="torch.pi"))
     Path("torch.py").write_text("raise SystemExit")
     assert len(train()) == 1
+
+
+def test_its_modules_keep_their_names_and_their_files():
+    imports = (
+        "import importlib.resources, pickle, mine\n"
+        "assert isinstance(pickle.loads(b'cmine\\nScale\\n)R.'), mine.Scale)\n"
+        "FACTOR = float(importlib.resources.files(mine).joinpath('factor.txt').read_text())"
+    )
+    Path("plugin.py").write_text(PLUGIN.format(imports=imports, late="", factor="FACTOR"))
+    Path("mine").mkdir()
+    Path("mine/__init__.py").write_text("class Scale: pass")
+    Path("mine/factor.txt").write_text("1")
+    train()
+    assert "none of its data files" in dgsweep("export", "out", "--to", "model", status=2).stderr
+    assert not Path("model").exists()
+
+
+def test_two_plug_ins_and_their_caller_each_keep_their_own_module_of_one_name():
+    Path("helper.py").write_text("OWNER = 'caller'")
+    modules = {}
+    for name in ("first", "second"):
+        Path(name).mkdir()
+        Path(name, "helper.py").write_text(f"OWNER = {name!r}")
+        Path(name, "plugin.py").write_text("def owner():\n import helper; return helper.OWNER")
+        modules[name] = Plugin.read(Path(name, "plugin.py")).module()
+    assert [module.owner() for module in modules.values()] == list(modules)
+    assert importlib.import_module("helper").OWNER == "caller"
+    assert [module.owner() for module in modules.values()] == list(modules)
+    assert importlib.import_module("helper").OWNER == "caller"

@@ -1,12 +1,12 @@
-"""The user's own code that a plug-in imports, found by reading it and not by running it."""
+"""The user's own code that a plug-in imports, found by reading its import statements."""
 
 import ast
 import hashlib
-import importlib.util
 import os
 import sys
+import sysconfig
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
@@ -18,29 +18,37 @@ def source_of(path: Path) -> str:
         return file.read()
 
 
-def local_imports(path: Path, is_shipped: bool) -> tuple[list[Path], list[str]]:
-    """The files beside the plug-in that it imports, however indirectly, and the names of the
-    user's other packages: those on the Python path that are not installed, or are editable.
+def local_imports(
+    path: Path, is_shipped: bool, executed: Iterable[Path]
+) -> tuple[list[Path], list[str]]:
+    """Returns the files in the plug-in's folder that it imports, however indirectly, and the names
+    or paths of the user's code elsewhere: what is not installed, or is editable.
 
     An installed package hides a file of its name, unless the file `is_shipped` with a model.
     """
-    beside, elsewhere, seen, unread = [], [], {path.stem}, [path]
+    folder = path.parent
+    if is_shipped:
+        return [file for file in _sources(folder) if file != path], []
+    executed = {Path(os.path.normpath(file)) for file in executed if file.is_file()}
+    beside = {file for file in executed if file.is_relative_to(folder)}
+    elsewhere, seen, unread = [], {path.stem}, [path, *executed]
     while unread:
-        file = unread.pop()
-        for name in sorted(set(_imported_names(file)) - seen):
+        for name in set(_imported_names(unread.pop())) - seen:
             seen.add(name)
-            places = _places(name)
-            is_installed = name in (*sys.stdlib_module_names, *_OURS) or any(
-                map(_is_installed, places)
-            )
-            files = _sources_beside(path.parent, name, may_be_bare_folder=is_shipped or not places)
-            if files and (is_shipped or not is_installed):
-                beside += files
+            places = places_of(name)
+            if name in (*sys.stdlib_module_names, *_OURS):
+                continue
+            loaded = getattr(sys.modules.get(name), "__file__", None)
+            if any(is_installed(Path(place), folder) for place in ([loaded] if loaded else places)):
+                continue
+            if files := _sources_beside(folder, name, places):
+                beside.update(files)
                 unread += files
-            elif places and not is_installed:
+            elif places:
                 elsewhere.append(name)
                 unread += _package_sources(name)
-    return sorted(beside), sorted(elsewhere)
+    by_path = executed.difference(beside, *map(_package_sources, elsewhere))
+    return sorted(beside - {path}), sorted([*elsewhere, *map(str, by_path)])
 
 
 def package_digest(name: str) -> str:
@@ -71,37 +79,49 @@ def _imported_names(file: Path) -> Iterator[str]:
                 yield name.partition(".")[0]
 
 
-def _sources_beside(folder: Path, name: str, may_be_bare_folder: bool) -> list[Path]:
+def _sources_beside(folder: Path, name: str, places: list[Path]) -> list[Path]:
     """A package is taken whole, since it may import its own modules by computed names."""
     package, module = folder / name, folder / f"{name}.py"
     if not (package / "__init__.py").is_file():
         if module.is_file():
             return [module]
         # Python takes a folder without __init__.py only as its last resort.
-        if not may_be_bare_folder and package.resolve() not in map(Path.resolve, _places(name)):
+        if places and package.resolve() not in map(Path.resolve, places):
             return []
     is_compiled = any(file.name.endswith(tuple(EXTENSION_SUFFIXES)) for file in _files(package))
-    return [] if is_compiled else [file for file in _files(package) if file.suffix == ".py"]
+    return [] if is_compiled else _sources(package)
 
 
-def _places(name: str) -> list[Path]:
-    """The file or the folders that Python would import under this name."""
-    try:
-        spec = importlib.util.find_spec(name)
-    except (ImportError, ValueError):
-        return []
-    if spec and spec.submodule_search_locations:
-        return list(map(Path, spec.submodule_search_locations))
-    return [Path(spec.origin)] if spec and spec.has_location and spec.origin else []
+def places_of(name: str) -> list[Path]:
+    """Returns the file or folders that Python would import under this name, if it had not yet."""
+    if Path(name).is_absolute():
+        return [Path(name)]
+    for finder in sys.meta_path:
+        if spec := finder.find_spec(name, None):
+            file = [spec.origin] if spec.has_location and spec.origin else []
+            return [Path(place).absolute() for place in spec.submodule_search_locations or file]
+    return []
 
 
-def _is_installed(place: Path) -> bool:
-    is_usual = place.parent.name in ("site-packages", "dist-packages")
-    return is_usual or any(place.parent.glob("*.dist-info"))
+def is_installed(place: Path, plugins_folder: Path) -> bool:
+    """Says whether a module is Python's, dgsweep's or an installed package's."""
+    homes = [sysconfig.get_path("stdlib"), *(str(home) for n in _OURS for home in places_of(n))]
+    if any(place.is_relative_to(home) for home in homes):
+        return True
+    parts = place.parts
+    if place.is_relative_to(plugins_folder):
+        parts = place.relative_to(plugins_folder).parts
+    elif any((place.parent if place.name == "__init__.py" else place).parent.glob("*.dist-info")):
+        return True
+    return not {"site-packages", "dist-packages"}.isdisjoint(parts)
 
 
 def _package_sources(name: str) -> list[Path]:
-    return [file for place in _places(name) for file in _files(place) if file.suffix == ".py"]
+    return [file for place in places_of(name) for file in _sources(place)]
+
+
+def _sources(place: Path) -> list[Path]:
+    return [file for file in _files(place) if file.suffix == ".py"]
 
 
 def _files(place: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import json
 from importlib.metadata import version
+from pathlib import Path
 
 from dgsweep.analysis.selected_runs import Arm
 from dgsweep.analysis.table import Table, header_of
@@ -58,7 +59,7 @@ def model_card(
     if changes:
         limits.append(escaped(f"The scores are of other settings. It has {', '.join(changes)}."))
     plugins = filter(None, (plugin_of(type(part)) for part in (network, trained.method)))
-    if packages := {name: None for plugin in plugins for name, _ in plugin.packages}:
+    if packages := {Path(name).name: None for plugin in plugins for name, _ in plugin.packages}:
         limits.append(escaped(f"It imports {', '.join(packages)}, which is not in this folder."))
     if not last.recipe.model:
         limits.append("`words.json` lists every word of the data.")

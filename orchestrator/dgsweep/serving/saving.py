@@ -1,8 +1,6 @@
 """Writes a trained model's files."""
 
-import io
 import json
-import tokenize
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,6 +17,7 @@ from dgsweep.serving.training import Trained
 from dgsweep_trainers.architectures.settings import Encoder, WordLevel
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.plugin_files import plugin_of
+from dgsweep_trainers.plugin_loader import write_sources
 from dgsweep_trainers.settings import Component
 from dgsweep_trainers.state.weights import Weights
 from dgsweep_trainers.trained import VECTORS, state_of, stock_state
@@ -54,12 +53,7 @@ def _metadata(trained: Trained, folder: Path) -> ModelMetadata:
     )
     names = [f"{PLUGINS}/{at}/{plugin.file_name}" for at, plugin in enumerate(plugins)]
     for main, plugin in zip(names, plugins, strict=True):
-        for name, source in plugin.files.items():
-            path = (folder / main).parent / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # It is read back with the encoding that its first lines declare.
-            encoding, _ = tokenize.detect_encoding(io.BytesIO(source.encode()).readline)
-            path.write_text(source, encoding)
+        write_sources((folder / main).parent, plugin.files)
 
     def described(component: Component) -> dict[str, object]:
         # The encoder is the folder itself, wherever that is moved to.

@@ -20,7 +20,7 @@ class Catalog:
 
 def plugin_paths(path: str) -> list[Path]:
     """A plug-in's file, and the files in its folder that it imports."""
-    return [Path(path).parent / name for name in _read(path, is_shipped=False).files]
+    return [Path(path).parent / name for name in _loaded(path, is_shipped=False).files]
 
 
 def catalog_with(paths: Iterable[str], is_shipped: bool = False) -> Catalog:
@@ -47,9 +47,19 @@ def catalog_with(paths: Iterable[str], is_shipped: bool = False) -> Catalog:
     return catalog
 
 
-def _read(path: str, is_shipped: bool) -> Plugin:
+def _loaded(path: str, is_shipped: bool) -> Plugin:
+    """Reads and runs a plug-in until running it shows no more of the code that it uses."""
+    executed: set[Path] = set()
+    plugin, before = _read(path, is_shipped, executed), None
+    while plugin != before:
+        executed |= _run(plugin).__executed__
+        plugin, before = _read(path, is_shipped, executed), plugin
+    return plugin
+
+
+def _read(path: str, is_shipped: bool, executed: set[Path]) -> Plugin:
     try:
-        return Plugin.read(Path(path), is_shipped)
+        return Plugin.read(Path(path), is_shipped, executed)
     except (OSError, SyntaxError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read the plug-in {path}: {reason}") from error
@@ -59,20 +69,18 @@ def _run(plugin: Plugin) -> ModuleType:
     try:
         return plugin.module()
     except (Exception, SystemExit) as error:
+        files = [str(Path(plugin.folder, name)) for name in plugin.files]
         frames = traceback.extract_tb(error.__traceback__)
-        places: list[tuple[str | None, int | None]] = [(plugin.file_name, 1)]
+        places: list[tuple[str | None, int | None]] = [(files[0], 1)]
         places += [(frame.filename, frame.lineno) for frame in frames]
         if isinstance(error, SyntaxError):
             places.append((error.filename, error.lineno))
-        file, line = [place for place in places if place[0] in plugin.files][-1]
-        where = f"{Path(plugin.folder, str(file))}:{line}"
-        raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+        file, line = [place for place in places if place[0] in files][-1]
+        raise InputError(f"{file}:{line}: {type(error).__name__}: {error}") from error
 
 
 def _components(path: str, is_shipped: bool) -> list[type[Component]]:
-    # Running it may add to the Python path, and so show more of the code that it imports.
-    _run(_read(path, is_shipped))
-    module = _run(_read(path, is_shipped))
+    module = _loaded(path, is_shipped).module()
     values = vars(module).values()
     kinds = (value for value in values if isinstance(value, type) and issubclass(value, Component))
     return list(dict.fromkeys(kind for kind in kinds if kind.__module__ == module.__name__))
