@@ -17,6 +17,7 @@ from dgsweep.sweeps.own_defaults import train_defaults
 from dgsweep.sweeps.precedence import follows_train
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import counted
+from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, Range, TrainSettings
 
 # A setting's part ("architecture", "method" or "train") and name.
@@ -46,6 +47,11 @@ class Pairing:
         if self.sweep.search.tries:
             return self.sweep.search.tries
         return math.prod(len(values) for values in self._grid().values())
+
+    @property
+    def reads_word_vectors(self) -> bool:
+        kind = self.architecture.kind
+        return kind.reads == "vectors" and not issubclass(kind, Encoder)
 
     def candidates(self) -> list[Candidate]:
         if tries := self.sweep.search.tries:

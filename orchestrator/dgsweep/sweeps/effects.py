@@ -11,7 +11,9 @@ from dgsweep.sweeps.sweep import Sweep
 from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.settings import TrainSettings
 
-_CHECKED = ("vectors", "orderings", "train", "architectures", "methods")
+_CHECKED = ("vectors", "orderings", "train", "architectures", "methods", "resources", "ensembles")
+# All that a method reads of its own `train` if it takes no gradient steps.
+_READ_WITHOUT_STEPS = ("max_tokens", "class_weights", "precision")
 
 
 def check_overrides(sweeps: Sequence[Sweep]) -> None:
@@ -46,13 +48,16 @@ def _settings_given(sweep: Sweep) -> Iterator[tuple[Place, str]]:
 
 def _why_unread(sweep: Sweep, pairs: list[Pairing], place: Place) -> str | None:
     if place[0] == "vectors":
-        kinds = (pair.architecture.kind for pair in pairs)
-        is_read = any(k.reads == "vectors" and not issubclass(k, Encoder) for k in kinds)
+        is_read = any(pair.reads_word_vectors for pair in pairs)
         return None if is_read else "no architecture or method of the sweep reads word vectors"
-    if place[0] == "orderings":
+    if place == ("resources", "workers") and sweep.resources.workers > 1:
+        is_read = any(issubclass(pair.architecture.kind, Encoder) for pair in pairs)
+        return None if is_read else "only an encoder is trained by several workers"
+    if place[0] == "orderings" or (place[0] == "ensembles" and sweep.ensembles == ("orderings",)):
         is_read = any(pair.method.kind.protocol.has_orderings for pair in pairs)
         # Listed orderings also choose the sources.
-        return None if is_read or sweep.orderings.listed else "the sweep has no sequential method"
+        is_read |= place[0] == "orderings" and bool(sweep.orderings.listed)
+        return None if is_read else "the sweep has no sequential method"
     if place[0] == "architectures" and all(pair.method.kind.network for pair in pairs):
         return "each method of the sweep brings its own network"
     if place[0] == "train":
@@ -71,6 +76,8 @@ def _why_train_is_unread(pairs: list[Pairing], holder: Place, name: str) -> str 
         if not any(pair.train_holder(name) for pair in pairs):
             return "no method that it reaches takes gradient steps"
         return f"each entry that it reaches has its own train.{name}"
+    if name not in _READ_WITHOUT_STEPS and not any(p.method.kind.takes_steps for p in readers):
+        return f"{readers[0].method.label} takes no gradient steps"
     default = TrainSettings.model_fields[name].default
     for pair in readers:
         for candidate in pair.candidates():
