@@ -10,6 +10,7 @@ import transformers
 from dgsweep_trainers.generalization.settings import ERM
 from tests.helpers import dgsweep
 from tests.own_data import HEADER, own_sweep, rows, save
+from tests.test_plugin_imports import PLUGIN
 
 
 def swept(folder, **values):
@@ -74,9 +75,9 @@ def test_other_vectors_are_refused_whether_or_not_the_data_has_grown(has_more_da
 
 def test_other_code_is_refused(tmp_path, monkeypatch):
     swept(tmp_path)
-    assert "the code of groupdro" in export(tmp_path, "methods=[groupdro]", status=2)
+    assert "--method and --architecture" in export(tmp_path, "methods=[groupdro]", status=2)
     monkeypatch.setattr(ERM, "version", ERM.version + 1)
-    assert "the code of erm" in export(tmp_path, status=2)
+    assert "dgsweep's code for erm" in export(tmp_path, status=2)
 
 
 def test_other_settings_take_effect_and_are_on_the_card(tmp_path):
@@ -94,3 +95,23 @@ def test_a_setting_that_export_cannot_follow_is_refused(tmp_path):
         assert "would change nothing" in export(tmp_path, override, status=2)
     for override in ("train.lr=[0.1, 0.2]", "methods=[erm, combined]"):
         assert "one value" in export(tmp_path, override, status=2)
+
+
+def test_files_that_the_model_does_not_use_may_be_gone(tmp_path):
+    write_vectors(tmp_path / "vectors.txt", seed=0)
+    (tmp_path / "plugin.py").write_text(PLUGIN.format(imports="", late="", factor=1))
+    swept(tmp_path, methods=["tfidf"], vectors="vectors.txt", plugins=["plugin.py"])
+    (tmp_path / "vectors.txt").unlink()
+    (tmp_path / "plugin.py").unlink()
+    export(tmp_path)
+
+
+def test_an_empty_folder_is_filled_and_not_replaced(tmp_path):
+    swept(tmp_path, methods=["tfidf"])
+    (tmp_path / "model").mkdir(mode=0o700)
+    before = (tmp_path / "model").stat()
+    dgsweep("export", tmp_path / "out", "--to", tmp_path / "model")
+    after = (tmp_path / "model").stat()
+    assert (after.st_ino, after.st_mode) == (before.st_ino, before.st_mode)
+    assert (tmp_path / "model" / "dgsweep.json").exists()
+    assert not list((tmp_path / "model").glob(".*"))

@@ -15,7 +15,7 @@ from dgsweep.errors import DgsweepError, InputError
 from dgsweep.files import naming_errors, partial_path, remove_abandoned
 from dgsweep.serving.card import model_card
 from dgsweep.serving.classifier import Classifier
-from dgsweep.serving.folder import CARD
+from dgsweep.serving.folder import CARD, METADATA
 from dgsweep.serving.saving import save_model
 from dgsweep.serving.scored import check_as_scored, sweep_to_export
 from dgsweep.serving.training import Trained, train_on_all
@@ -54,17 +54,19 @@ def export_model(
     console.print(f"Trained on {trained.training_rows:,} rows. {check}", soft_wrap=True)
 
 
-def _check_free(to: Path) -> None:
-    if os.path.lexists(to) and (not to.is_dir() or any(to.iterdir())):
+def _check_free(to: Path, but: Path | None = None) -> None:
+    remove_abandoned(to)
+    remove_abandoned(to.parent)
+    if os.path.lexists(to) and (not to.is_dir() or set(to.iterdir()) - {but}):
         raise InputError(f"{to} exists and is not an empty folder; remove it, or name another")
 
 
 @contextmanager
 def _writing_folder(to: Path) -> Iterator[Path]:
-    """Gives a hidden folder that becomes `to` once it is complete."""
+    """Gives a hidden folder, whose files appear in `to` once they are complete."""
     to = to.resolve()
-    remove_abandoned(to.parent)
-    staging = partial_path(to)
+    # A folder that is there is filled, not replaced: it may be a mount point, or a shell's own.
+    staging = partial_path(to / to.name if to.exists() else to)
     try:
         with naming_errors(to):
             staging.mkdir(parents=True)
@@ -72,8 +74,13 @@ def _writing_folder(to: Path) -> Iterator[Path]:
             # safetensors makes its files private, whatever the user's umask allows.
             for path in staging.glob("*.safetensors"):
                 shutil.copymode(staging / CARD, path)
-            _check_free(to)
-            staging.replace(to)
+            _check_free(to, but=staging)
+            if to.exists():
+                # Nothing loads the model until its metadata is there.
+                for path in sorted(staging.iterdir(), key=lambda path: path.name == METADATA):
+                    path.replace(to / path.name)
+            else:
+                staging.replace(to)
     except SafetensorError as error:
         raise DgsweepError(f"cannot write {to}: {error}") from error
     finally:
@@ -102,7 +109,13 @@ def _check(trained: Trained, folder: Path) -> str:
         trained.probabilities,
         trained.inputs.dataset.texts.take(trained.validation_rows),
     )
-    found = Classifier(folder, trust_code=True).of_cleaned(texts)
+    try:
+        found = Classifier(folder, trust_code=True).of_cleaned(texts)
+    except InputError as error:
+        raise InputError(
+            f"the saved model does not load, so it was not kept: {error}. Only a plug-in's Python"
+            " files go into the model's folder, and none of its data files."
+        ) from error
     gaps = np.abs(found - expected).max(axis=1)
     if not gaps.max() < _TOLERANCE:
         raise DgsweepError(

@@ -18,7 +18,8 @@ from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.pairings import pairings
 from dgsweep.sweeps.sweep import Sweep, load_sweep
 from dgsweep_trainers.architectures.settings import Encoder
-from dgsweep_trainers.settings import TrainSettings
+from dgsweep_trainers.catalog import ARCHITECTURES, METHODS
+from dgsweep_trainers.settings import OWN, TrainSettings
 
 _UNREAD = ("targets", "sources", "orderings", "search", "select", "resources", "wandb", "ensembles")
 _WHERE_IT_LIES = {"model", "revision"}
@@ -30,6 +31,11 @@ def sweep_to_export(winner: Winner, overrides: list[str]) -> tuple[Sweep, Candid
     values = sweep_of_trial(manifest, winner.trial)
     if commit := _metadata(winner)["architecture"].get("revision"):
         values["architectures"][0]["revision"] = commit
+    # Files that the model does not use may have moved since.
+    network = manifest.setups[winner.trial.architecture].name
+    is_built_in = winner.arm.architecture == OWN or network in ARCHITECTURES
+    if is_built_in and winner.trial.method in METHODS:
+        values.pop("plugins", None)
     sweep = load_sweep(values | {"orderings": {"sample": 1}}, overrides)
     for place, key in sweep.document.overridden.items():
         if place[0] in _UNREAD or (place[0] == "seeds" and len(sweep.seeds) > 1):
@@ -39,9 +45,12 @@ def sweep_to_export(winner: Winner, overrides: list[str]) -> tuple[Sweep, Candid
             )
     check_overrides([sweep])
     with sweep.document.locating_errors():
-        candidates = [each for pair in pairings(sweep) for each in pair.candidates()]
+        pairs = pairings(sweep)
+        candidates = [each for pair in pairs for each in pair.candidates()]
     if len(candidates) > 1:
         raise InputError("export trains one model, so --set must give one value and not a list")
+    if not pairs[0].reads_word_vectors:
+        sweep = replace(sweep, vectors="random")
     return sweep, candidates[0]
 
 
@@ -53,6 +62,11 @@ def check_as_scored(winner: Winner, sweep: Sweep, given: Candidate, inputs: Inpu
     manifest, trial = winner.evaluation.selected.manifest, winner.trial
     setup = manifest.setups[trial.architecture]
     entries: list[Entry[Any]] = [sweep.architectures[0], sweep.methods[0]]
+    network = _metadata(winner)["architecture"]["name"]
+    if (given.method.name, given.architecture.name) != (trial.method, network):
+        raise InputError(
+            "export trains what the sweep scored; choose it with --method and --architecture"
+        )
     for mark, entry in zip(
         (setup.plugin, manifest.methods[trial.label].plugin), entries, strict=True
     ):
@@ -100,9 +114,9 @@ def _with_scored_settings(winner: Winner, given: Candidate) -> Candidate | None:
 
 
 def _suspects(given: Candidate, inputs: Inputs) -> str:
-    code = f"the code of {given.method.name}"
+    code = f"dgsweep's code for {given.method.name}"
     if isinstance(given.architecture, Encoder):
-        return f"the encoder {given.architecture.model}, or {code},"
+        return f"a file of the encoder {given.architecture.model}, or {code},"
     if given.architecture.reads == "vectors":
         return f"the word vectors {inputs.vectors.source}, the network, or {code},"
     return code
