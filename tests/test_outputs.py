@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dgsweep.datasets.own.locating import data_files
 from dgsweep.errors import InputError
 from dgsweep.outputs import RECEIPTS, remove_output, write_output, writing_output
 from tests.helpers import dgsweep, run, sweep_file
@@ -131,7 +132,7 @@ def test_a_report_removes_its_own_old_winners_and_keeps_edited_copies(store, tmp
 @pytest.mark.parametrize("place", [".", "books", "reports"])
 def test_what_dgsweep_writes_among_the_data_is_not_data(place, store, tmp_path):
     data = tmp_path / "data"
-    for domain in ("books", "toys", "tools"):
+    for domain in ("books", "features", "records"):
         table = [HEADER, *rows([domain])]
         save(data / domain / "all.csv", [row[2:] for row in table])
     before = dataset_of(data)
@@ -148,3 +149,17 @@ def test_a_store_is_not_started_over_a_users_file(name, tmp_path):
     arguments = ("run", sweep_file(tmp_path), "--out", tmp_path / "out", "--in-process")
     assert name in dgsweep(*arguments, status=2).stderr
     assert files_in(tmp_path / "out") == {name: b"mine"}
+
+
+def test_a_replaced_output_keeps_its_permissions(tmp_path):
+    write_output(tmp_path / "private.csv", b"1")
+    (tmp_path / "private.csv").chmod(0o600)
+    write_output(tmp_path / "private.csv", b"2")
+    assert (tmp_path / "private.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_an_output_that_is_passed_over_is_named_and_one_alone_is_read(tmp_path):
+    text = save(tmp_path / "mine.csv", [HEADER, *rows()]).read_bytes()
+    write_output(tmp_path / "labelled.csv", text)
+    assert data_files(str(tmp_path)) == ([tmp_path / "mine.csv"], [tmp_path / "labelled.csv"])
+    assert data_files(str(tmp_path / "lab*.csv"))[0] == [tmp_path / "labelled.csv"]

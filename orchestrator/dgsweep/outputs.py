@@ -5,6 +5,8 @@ is made from the output's name and content, so several commands can write to one
 """
 
 import os
+import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,10 +18,11 @@ from dgsweep.hashing import digest, file_digest
 
 RECEIPTS = ".dgsweep-receipts"
 STORE_MARKER, MODEL_MARKER = "dgsweep-store.json", "dgsweep.json"
-_IN_A_STORE = frozenset(
-    """answers checkpoints failures features parts.json plan.parquet plans published records rows
-    sweeps wandb weights""".split()  # noqa: SIM905
-) | {STORE_MARKER}
+# A store's files are named after digests, so a domain may have a folder called `features` there.
+_IN_A_STORE = re.compile(
+    rf"{STORE_MARKER}|parts\.json|plan\.parquet|wandb/.*|(answers|checkpoints|failures|features"
+    r"|plans|published|records|rows|sweeps|weights)/[0-9a-f]{8,}\b.*"
+)
 
 
 def is_output(path: Path) -> bool:
@@ -29,15 +32,15 @@ def is_output(path: Path) -> bool:
     return _receipt(path, file_digest(path)).exists()
 
 
-def is_users_file(root: Path, inside: Path) -> bool:
-    """Whether a file below `root` is neither an output, nor part of a store or a model."""
-    folder = root
-    for name in inside.parts:
-        in_store = name in _IN_A_STORE and (folder / STORE_MARKER).exists()
-        if in_store or (folder != root and (folder / MODEL_MARKER).exists()):
-            return False
-        folder /= name
-    return not is_output(root / inside)
+def is_stored(root: Path, inside: Path) -> bool:
+    """Says whether a file below `root` is part of a store or of an exported model."""
+    for above in inside.parents:
+        if above.parts and (root / above / MODEL_MARKER).exists():
+            return True
+        is_named_so = _IN_A_STORE.fullmatch(inside.relative_to(above).as_posix())
+        if is_named_so and (root / above / STORE_MARKER).exists():
+            return True
+    return False
 
 
 def check_replaceable(paths: Iterable[Path]) -> None:
@@ -67,6 +70,8 @@ def writing_output(path: Path) -> Iterator[IO[bytes]]:
         file.flush()
         # Again, because somebody may have saved the file while this was being written.
         check_replaceable([path])
+        if path.exists():
+            shutil.copymode(path, file.name)
         # The receipt goes first, so that a crash leaves no output without one.
         receipt = _receipt(path, file_digest(Path(file.name)))
         receipt.parent.mkdir(exist_ok=True)

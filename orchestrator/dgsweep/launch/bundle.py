@@ -24,7 +24,7 @@ from dgsweep.errors import InputError
 from dgsweep.hashing import digest
 from dgsweep.launch.nodes import CODE, JOB, KEYS, SHARED
 from dgsweep.launch.pins import pinned_address
-from dgsweep.outputs import is_users_file
+from dgsweep.outputs import is_stored
 from dgsweep.sweeps.document import Document
 from dgsweep.sweeps.entries import Entry
 from dgsweep.sweeps.parts import PARTS, Programme
@@ -118,7 +118,7 @@ class Bundle:
         if not (path := getattr(suite, "path", None)):
             return None
         found = _files_in(Path(path))
-        own = [file for file in found if is_users_file(Path(path), file.relative_to(path))]
+        own = [file for file in found if not is_stored(Path(path), file.relative_to(path))]
         return self._take(sweep.document, path, JOB, own)
 
     def _take(

@@ -55,13 +55,13 @@ class Launch:
         provider.choose_store(sweep.name, out)
         beside = out if out and "://" not in out else Path("runs", sweep.name)
         self._report_to = Path(to or Path(beside, "report")).expanduser().absolute()
+        check_report_folder(self._report_to)
         self._checked = False
 
     def check(self) -> None:
         for program in ("ssh", "rsync"):
             if not shutil.which(program):
                 raise InputError(f"a launch needs {program}, which is not on the PATH")
-        check_report_folder(self._report_to)
         location = self._provider.check()
         self._check_free()
         if location:

@@ -10,7 +10,7 @@ from dgsweep.datasets.limits import MAX_BYTES
 from dgsweep.datasets.opening import is_compressed
 from dgsweep.datasets.own.sheets import SUFFIXES
 from dgsweep.errors import InputError
-from dgsweep.outputs import is_users_file
+from dgsweep.outputs import is_output, is_stored
 
 HUB = "hf://"
 _HUB_PATH = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*)")
@@ -35,6 +35,8 @@ def data_files(path: str) -> tuple[list[Path], list[Path]]:
         matches = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
         found = sorted(root / match for match in matches if _is_users(root, Path(match)))
         files = [file for file in found if _is_data(file, any_suffix=root != local)]
+        # Reports and predictions are data only where there is nothing else.
+        files = [file for file in files if not is_output(file)] or files
         others = sorted(set(found) - set(files))
         if not files:
             raise InputError(f"{path} has no data files; expected {', '.join(SUFFIXES)}")
@@ -73,9 +75,9 @@ def _is_data(path: Path, any_suffix: bool) -> bool:
 
 
 def _is_users(root: Path, inside: Path) -> bool:
-    """Says whether this is a file, and neither Excel's lock file nor one that dgsweep wrote."""
+    """Says whether this is a file, and neither Excel's lock file nor a store's or a model's."""
     is_file = (root / inside).is_file() and not inside.name.startswith("~$")
-    return is_file and is_users_file(root, inside)
+    return is_file and not is_stored(root, inside)
 
 
 def _from_hub(address: str) -> Path:
