@@ -9,7 +9,8 @@ from tests.own_data import rows, save
 
 
 @pytest.mark.parametrize("code", ["\x1b[31m", "\nseeds: 9 \u2028\u202e😀"])
-def test_control_codes_in_the_data_stay_text(code, monkeypatch, tiny_model):
+def test_control_codes_in_the_data_stay_text(code, monkeypatch, tiny_model, tmp_path):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dgsweep.starter.sweep_file.default_model", lambda _: tiny_model())
     domains = [f"{letter}{code}z" for letter in "abcde"]
     table = [[domain, text, f"{code}{label}"[-20:]] for _, domain, text, label in rows(domains, 30)]

@@ -132,7 +132,8 @@ def test_a_cached_model_with_bin_weights_is_loaded_without_a_request(tmp_path, t
             self.send_error(404)
 
     code = (
-        "from dgsweep_trainers.architectures import pretrained, settings\n"
+        "from dgsweep_trainers.architectures import settings\n"
+        "from dgsweep_trainers.architectures.encoder import pretrained\n"
         f"pretrained.load_model(settings.Encoder(model='some/model', revision='{commit}'))"
     )
     with HTTPServer(("127.0.0.1", 0), Hub) as server:

@@ -25,7 +25,7 @@ def folder(awkward_store, tmp_path_factory):
 
 
 def test_every_kind_of_figure_is_drawn(folder):
-    kinds = {path.stem.split("-")[0] for path in (folder / "figures").iterdir()}
+    kinds = {path.stem.split("-")[0] for path in (folder / "figures").glob("*.pdf")}
     assert kinds == {
         "methods",
         "domains",
@@ -185,7 +185,8 @@ def test_a_comparison_keeps_to_rows_that_none_of_its_methods_read(tmp_path):
     run(tmp_path, methods=["erm", "moe-a"])
     report = Report(study_of(str(tmp_path / "out")))
     published = [
-        each.content().summary["accuracy"] for each in planned_runs(report, lambda *_: False, False)
+        each.content().summary["accuracy"]
+        for each in planned_runs(report, "sweep", lambda *_: False, False)
     ]
     assert published == [row[2].mean for row in report.summary[0].rows]
     notes = " ".join(report.summary[0].notes)

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from dgsweep.analysis.stored_sweep import StoredSweep
+from dgsweep.store.store import Store
 from tests.helpers import TINY, dgsweep, results, run
 from tests.own_data import HEADER, rows, save
 from tests.store.test_kept_stores import unpacked
@@ -41,6 +43,9 @@ def test_a_sweep_that_takes_over_a_store_says_how_to_read_the_one_before():
     assert dgsweep(*command).stdout == report
     assert results_of("runs/reviews", command[-1]) == found != results("runs/reviews")
     assert command[-1] in dgsweep("status", "runs/reviews").stdout
+    both = [sweep.id for sweep in Store("runs/reviews").sweeps()]
+    titles = [study.manifest.name for study in StoredSweep.open("runs/reviews", both).studies]
+    assert titles == [f"reviews ({id})" for id in both]
     for name, problem in {"reviews": "several sweeps", "other": "no sweep"}.items():
         refusal = dgsweep("status", "runs/reviews", "--sweep", name, status=2).stderr
         assert problem in refusal and command[-1] in refusal

@@ -17,8 +17,7 @@ class Features:
     in_target: np.ndarray
 
     def domain_probe(self) -> float:
-        """Returns a probe's accuracy at telling the domains apart. Chance is one over their number.
-        """
+        """Returns a probe's accuracy at telling the domains apart. Chance is 1 / domains."""
         return _probe(self.values, self.domains)
 
     def label_probe(self) -> float:

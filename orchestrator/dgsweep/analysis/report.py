@@ -43,8 +43,7 @@ class Outline(ABC):
     @property
     @abstractmethod
     def parts(self) -> "list[tuple[str, Report]]":
-        """The single reports that it holds, each with the prefix of its tables' and figures' keys.
-        """
+        """The reports that it holds, each with the prefix of its tables' and figures' keys."""
 
     @property
     def tables(self) -> list[Table]:

@@ -1,5 +1,6 @@
 """Everything in a store: one sweep, or the parts of several."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,7 +29,12 @@ class StoredSweep:
     def of(cls, store: Store, sweeps: Sequence[str] = ()) -> "StoredSweep":
         """The sweep last run, or else those with these ids or names."""
         name, parts = chosen_parts(store, sweeps)
-        studies = [Study(store, *part.read_manifest()) for part in parts]
+        plans = [part.read_manifest() for part in parts]
+        names, studies = Counter(manifest.name for manifest, _ in plans), []
+        for manifest, rows in plans:
+            if names[manifest.name] > 1:
+                manifest = replace(manifest, name=f"{manifest.name} ({manifest.id})")
+            studies.append(Study(store, manifest, rows))
         return cls(name or " + ".join(study.manifest.name for study in studies), studies)
 
     def part(self, name: str | None) -> Study:

@@ -130,8 +130,7 @@ def _reviews(file: IO[bytes], name: PurePosixPath, domain: str, kind: str) -> li
 
 
 def _entries(file: IO[bytes], name: PurePosixPath) -> Iterator[dict[str, str]]:
-    """Yields each review's fields. An XML parser would fail on bare ampersands and control bytes.
-    """
+    """Yields each review's fields. An XML parser fails on bare ampersands and control bytes."""
     fields: dict[str, str] | None = None
     lines: list[str] = []
     tag, count, has_text = None, 0, False

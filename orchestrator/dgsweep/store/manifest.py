@@ -107,8 +107,7 @@ class MethodFacts:
 
 
 class Wandb(Settings):
-    """Where and what to publish. Without a project, here or in WANDB_PROJECT, nothing is uploaded.
-    """
+    """Where to publish. Without a project, here or in WANDB_PROJECT, nothing is uploaded."""
 
     project: str | None = None
     entity: str | None = None

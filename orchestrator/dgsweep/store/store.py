@@ -202,8 +202,7 @@ class Store:
         self._failures.discard([key])
 
     def read_record(self, key: str) -> Record | None:
-        """Returns a stage's record, or None if it is absent or damaged and must be trained again.
-        """
+        """Returns a stage's record, or None if it is absent or damaged."""
         return _record(self._records.read(key))
 
     def read_records(self, keys: Iterable[str]) -> dict[str, Record]:

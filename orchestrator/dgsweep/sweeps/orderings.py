@@ -27,8 +27,7 @@ class Orderings:
     ranked: tuple[str, ...] = ()
 
     def count(self, sources: Ordering) -> int:
-        """Returns an upper bound on the number of orderings of these sources, without listing them.
-        """
+        """Returns an upper bound on the orderings of these sources, without listing them."""
         possible = math.factorial(len(sources))
         generated = possible if self.every else min(self.sample, possible)
         return generated + len(self._listed_for(sources)) + len(self.ranked)

@@ -83,7 +83,7 @@ def defaults(path):
 def test_defaults_follow_the_language_the_balance_the_lengths_and_the_domains(tmp_path):
     sweep, erm = defaults(save(tmp_path / "a.csv"))
     assert (erm.architecture.model, erm.train.max_tokens) == (ENGLISH, 32)
-    assert (sweep.metric, erm.train.class_weights, sweep.orderings.every) == ("accuracy", 0, 1)
+    assert (sweep.metric.name, erm.train.class_weights, sweep.orderings.every) == ("accuracy", 0, 1)
 
     sweep, erm = defaults(save(tmp_path / "b.csv", in_chinese()))
     assert (erm.architecture.model, sweep.vectors) == (MULTILINGUAL, "random")
@@ -91,7 +91,11 @@ def test_defaults_follow_the_language_the_balance_the_lengths_and_the_domains(tm
     many = rows([f"shop{n}" for n in range(6)])
     skewed = [[n, shop, text * 10, "bad" if int(n) % 6 else "good"] for n, shop, text, _ in many]
     sweep, erm = defaults(save(tmp_path / "c.csv", [HEADER, *skewed]))
-    assert (sweep.metric, erm.train.monitor, erm.train.class_weights) == ("macro-f1", "macro-f1", 1)
+    assert (sweep.metric.name, erm.train.monitor, erm.train.class_weights) == (
+        "macro-f1",
+        "macro-f1",
+        1,
+    )
     assert sweep.orderings.sample and erm.train.max_tokens > 100
 
 

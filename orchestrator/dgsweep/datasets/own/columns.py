@@ -143,8 +143,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def joined_text(parts: Sequence[pa.Array]) -> pa.Array:
-    """Joins each row's cells into one text, normalised so that how they were saved does not matter.
-    """
+    """Joins each row's cells into one text, normalised so that every format gives the same."""
 
     def cleaned(cells: pa.Array) -> pa.Array:
         cells = pc.replace_substring(pc.replace_substring(cells, "\r\n", "\n"), "\r", "\n")

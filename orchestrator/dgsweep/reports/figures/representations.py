@@ -20,8 +20,7 @@ Attended = list[tuple[str, float]]
 
 
 def attention(report: Report) -> Iterator[Chart]:
-    """Draws the attention over two target texts after each stage, as the SDA paper's Figure 3 does.
-    """
+    """Draws the attention over two target texts after each stage, like SDA's Figure 3."""
     study = report.selected.study
     for number, each in enumerate(report.architectures, start=1):
         arms = sorted(each.sequential, key=lambda arm: arm.method != "ewc")
