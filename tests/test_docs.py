@@ -9,16 +9,18 @@ import pytest
 
 from benchmarks.results.page import BLOCKS, refreshed
 from benchmarks.results.runs import RUNS
+from dgsweep.analysis.selection import RULES
 from dgsweep.sweeps import own_defaults
 from dgsweep.sweeps.pairings import pairings
 from dgsweep.sweeps.sweep import load_sweep
 from dgsweep_trainers.catalog import ARCHITECTURES, METHODS
+from dgsweep_trainers.metrics import METRICS
 from dgsweep_trainers.settings import TrainSettings
 from tests import own_data
 from tests.helpers import dgsweep
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -81,8 +83,8 @@ def test_the_sweep_file_for_own_data(reviews):
     assert "`labels` has no class for '3'" in dgsweep("data", "sweep.yaml").stdout
 
 
-def test_the_readmes_sweep_runs(tmp_path):
-    (tmp_path / "s.yaml").write_text(blocks("README.md", "yaml")[0])
+def test_the_first_sweep_file_runs(tmp_path):
+    (tmp_path / "s.yaml").write_text(blocks("docs/sweep-file.md", "yaml")[0])
     smaller = ("--set=data.reviews=40", "--set=train.epochs=1", "--set=vectors=random-10")
     dgsweep("run", tmp_path / "s.yaml", "--out", tmp_path / "out", "--in-process", *smaller)
 
@@ -98,10 +100,31 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_component_and_setting_is_documented():
-    text = "\n".join(page.read_text() for page in PAGES)
+    text = "\n".join(page.read_text() for page in PAGES if page.name != "CONTRIBUTING.md")
     kinds = [*ARCHITECTURES.values(), *METHODS.values()]
     names = {kind.name for kind in kinds}.union(*(k.model_fields for k in [*kinds, TrainSettings]))
+    names |= {*METRICS, *RULES}
     assert [name for name in sorted(names) if f"`{name}`" not in text] == []
+
+
+def test_the_readme_is_short_and_lists_every_page():
+    text = (ROOT / "README.md").read_text()
+    assert len(text.splitlines()) < 100
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in text] == []
+
+
+def test_the_architecture_page_matches_the_tree():
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    packages = [ROOT / "orchestrator" / "dgsweep", ROOT / "trainers" / "dgsweep_trainers"]
+    folders = {
+        str(file.parent.relative_to(package))
+        for package in packages
+        for file in package.glob("*/**/__init__.py")
+    }
+    assert [name for name in sorted(folders) if f"`{name}`" not in text] == []
+    first_cells = " ".join(re.findall(r"^\| (`[a-z].*?) \|", text, re.MULTILINE))
+    paths = re.findall(r"`(.*?)`", first_cells) + re.findall(r"`([\w/]+/[\w.]+)`", text)
+    assert [p for p in paths if not any((top / p).exists() for top in [ROOT, *packages])] == []
 
 
 def test_the_results_page_is_what_its_command_writes():
