@@ -148,3 +148,58 @@ def test_a_domain_without_a_word_is_named_as_such(tmp_path):
     sweep = sweep_file(tmp_path, data=data, targets=["b"], orderings="all")
     said = dgsweep("run", sweep, "--out", tmp_path / "out", "--in-process", status=2).output
     assert "no text of a has a word" in said
+
+
+READS_ROWS = """
+import numpy as np
+import torch
+
+from dgsweep_trainers.plugin import Learner, MethodSettings
+
+
+class Reading(Learner):
+    def __init__(self, job):
+        super().__init__(job)
+        {}
+
+    def before_training(self):
+        self.longest = float(self.job.train.texts.lengths.max())
+
+    def forward(self, inputs):
+        return super().forward(inputs) * self.{}
+
+
+class Settings(MethodSettings):
+    name = "reading"
+    course = "sequential"
+    implementation = Reading
+"""
+COUNTS = "torch.tensor(np.bincount(job.train.labels, minlength=job.classes)).log1p().float()"
+
+
+def export_reading(folder, statement, factor):
+    (folder / "p.py").write_text(READS_ROWS.format(statement, factor))
+    run(folder, plugins=[str(folder / "p.py")], methods=["reading"], train={"epochs": 1})
+    api.export(folder / "out", folder / "model")
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_a_buffer_that_init_computes_from_the_rows_is_exported(persistent, tmp_path):
+    export_reading(tmp_path, f"self.register_buffer('counts', {COUNTS}, {persistent})", "counts")
+    model = api.load(tmp_path / "model", trust_code=True)
+    assert model.probabilities(["a superb kettle"]).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("statement", "factor", "message"),
+    [
+        ("self.share = 1 / len(job.train)", "share", "ZeroDivisionError.*`job.train` is empty"),
+        ("pass", "longest", "longest.*`before_training` is not called"),
+        (f"self.counts = {COUNTS}", "counts", "in parameters or buffers"),
+        (f"self.even = {COUNTS} / {COUNTS}", "even", "not numbers.*`job.train` is empty"),
+    ],
+)
+def test_a_plug_in_that_needs_its_rows_to_predict_is_refused(statement, factor, message, tmp_path):
+    with pytest.raises(api.DgsweepError, match=message):
+        export_reading(tmp_path, statement, factor)
+    assert not (tmp_path / "model").exists()

@@ -4,7 +4,7 @@ import torch
 from dgsweep_trainers.state.checksums import checked_parts, from_checked_bytes, to_checked_bytes
 
 
-def test_the_library_reads_what_is_sealed():
+def test_the_library_reads_a_file_with_a_checksum():
     weight = torch.arange(12.0).view(3, 4)
     tensors = {
         "odd": torch.ones(3, dtype=torch.bool),

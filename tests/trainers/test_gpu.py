@@ -54,7 +54,7 @@ def test_attention_dropout_is_as_strong_as_the_stock_models(tiny_model):
 
 def test_a_replayed_function_reads_new_inputs_and_keeps_old_outputs():
     calls = []
-    double = graphs.Replayed(lambda x: calls.append(x) or (2 * x,))
+    double = graphs.CudaGraphed(lambda x: calls.append(x) or (2 * x,))
     inputs = [torch.randn(size, device="cuda") for size in [3] * 10 + [4] + [3] * 10 + [5] * 10]
     outputs = [double(x)[0] for x in inputs]
     assert all(torch.equal(y, 2 * x) for x, y in zip(inputs, outputs, strict=True))

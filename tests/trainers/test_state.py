@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from dgsweep_trainers.catalog import METHODS
+from dgsweep_trainers.examples import NO_EXAMPLES
 from dgsweep_trainers.job import Member, ParentStage, Request
 from dgsweep_trainers.sequential.fisher import fisher_information
 from dgsweep_trainers.sequential.quadratic import QuadraticRegulariser
@@ -160,7 +161,7 @@ def test_layers_that_the_parents_method_lacks_start_afresh_and_are_then_handed_o
 @each_case
 def test_the_exported_state_is_the_model(method, architecture):
     job, model, _ = stage(method, architecture, 2)
-    bare = replace(job, members=(Member(method, seed=0),))
+    bare = replace(job, members=(Member(method, seed=0),), train=NO_EXAMPLES)
     again = restored(bare, from_checked_bytes(to_checked_bytes(state_of(model))))
     np.testing.assert_allclose(*(probabilities(each, TARGET.texts) for each in (again, model)))
     assert again.state_dict().keys() == model.state_dict().keys()
@@ -252,7 +253,7 @@ def test_a_frozen_parameter_stays_as_it_is_and_is_never_copied(name):
     assert copies[1] - copies[0] <= 1
 
 
-class PulledAndLayered(QuadraticRegulariser, stateful.Layered):
+class RegularisedAndLayered(QuadraticRegulariser, stateful.Layered):
     def __init__(self, job):
         super().__init__(job)
         self.backbone.word_vectors().requires_grad_(False)
@@ -262,7 +263,7 @@ class PulledAndLayered(QuadraticRegulariser, stateful.Layered):
 @pytest.mark.parametrize("architecture", ["normed", "cnn"])
 def test_the_fisher_is_autograds_for_every_parameter_that_is_not_frozen(architecture):
     class Settings(Init):
-        implementation = PulledAndLayered
+        implementation = RegularisedAndLayered
 
     job = job_of(Settings(), architecture)
     model, few = build(job).eval(), job.train[:5]
@@ -333,7 +334,7 @@ def test_a_parameter_may_be_in_two_groups_and_a_method_may_zero_its_gradients():
     assert_equal(snapshot(stage(Settings())[1]), snapshot(stage(LayeredSettings())[1]))
 
 
-def test_tensors_of_any_type_are_sealed_even_if_they_share_memory():
+def test_tensors_of_any_type_are_stored_even_if_they_share_memory():
     whole = torch.arange(6.0).bfloat16()
     tensors = {"whole": whole, "view": whole[2:], "flag": torch.tensor(True), "none": whole[:0]}
     data = to_checked_bytes(tensors)

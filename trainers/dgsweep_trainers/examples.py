@@ -100,4 +100,8 @@ class Examples:
         Their mean over the rows is 1.
         """
         counts = np.bincount(self.labels, minlength=classes)
-        return len(self) / np.count_nonzero(counts) / np.maximum(counts, 1)
+        return len(self) / (np.count_nonzero(counts) or 1) / np.maximum(counts, 1)
+
+
+_EMPTY = np.zeros(0, np.int64)
+NO_EXAMPLES = Examples(Texts(_EMPTY, _EMPTY, _EMPTY), _EMPTY, _EMPTY)

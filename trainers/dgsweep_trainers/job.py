@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from dgsweep_trainers.devices.runtime import Runtime
-from dgsweep_trainers.examples import Examples, Texts
+from dgsweep_trainers.examples import NO_EXAMPLES, Examples, Texts
 from dgsweep_trainers.settings import ArchitectureSettings, MethodSettings, TrainSettings
 from dgsweep_trainers.state.weights import Weights
 
@@ -61,7 +61,7 @@ class Job:
         members: The stages of the stack. There is one unless the method is `stackable`.
         classes: The number of classes.
         domains: The names of the domains that this stage trains on.
-        train: The training rows of those domains, [rows].
+        train: The training rows of those domains, [rows]. A job for prediction has none.
         validation: Their validation rows, [rows], which choose the best epoch.
         vocabulary: The number of word ids, for an architecture that reads words.
         vectors: The initial word vectors, [vocabulary, size], for one that reads those.
@@ -78,8 +78,8 @@ class Job:
     members: tuple[Member, ...]
     classes: int
     domains: tuple[str, ...]
-    train: Examples
-    validation: Examples
+    train: Examples = NO_EXAMPLES
+    validation: Examples = NO_EXAMPLES
     vocabulary: int = 0
     vectors: np.ndarray | None = None
     unlabelled: Texts | None = None
@@ -114,7 +114,7 @@ class Request:
 
 @dataclass(kw_only=True)
 class Outcome:
-    """One member's result. With an `error`, only the curve and the time mean anything."""
+    """One member's result. If it has an `error`, only the curve and the time are meaningful."""
 
     curve: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int = 0

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from dgsweep_trainers.architectures.backbone import Backbone
 from dgsweep_trainers.architectures.word_level.word_table import WordTable
+from dgsweep_trainers.devices.torch_private import foreach_zero_, own_buffers
 from dgsweep_trainers.examples import Examples, Texts
 from dgsweep_trainers.job import Job
 from dgsweep_trainers.optimiser import Group
@@ -23,7 +24,7 @@ from dgsweep_trainers.validation import validation_scores
 
 # The output that a method is scored on. It may record others beside it.
 MAIN_OUTPUT = "final"
-# A GPU scores this many of a CPU's passes at once, counting all members.
+# A GPU's evaluation pass takes this many times a CPU's tokens, counting all members.
 _GPU_PASS = 8
 
 
@@ -75,9 +76,9 @@ class Learner(nn.Module):
     `job.members[0].parent` is None in the first stage. To anchor a penalty, copy the inherited
     weights in `__init__` or `before_training`, and add the penalty in `step`.
 
-    An exported model is built again without data: its `job.train` and `job.validation` are then
-    empty and it has no parent. So create modules and buffers in `__init__`, and read rows in
-    `before_training` or later.
+    An exported model is built again from a job with no rows, and is then given the trained tensors.
+    So make modules in `__init__`, read `job.train` in `before_training` or later, and keep whatever
+    prediction needs in parameters or persistent buffers.
 
     Attributes:
         job: The stage's `Job`.
@@ -106,11 +107,11 @@ class Learner(nn.Module):
         self._first_states = [FirstState() for _ in job.members]
         self._note_first_state(state(self), ())
         # A subclass's `__init__` may read these weights. What it adds is inherited in `set_up`.
-        self.inherit()
+        self._take_over(state(self))
         self._base_state = state(self)
         # The names of the parameters and buffers that a subclass has added.
         self.additions: list[str] = []
-        # The backbone's tensors that it has wrapped or replaced, by the names that they had.
+        # The backbone's tensors that a subclass has wrapped or replaced, by their original names.
         self.displaced: Weights = {}
 
     # The start of a stage
@@ -122,23 +123,21 @@ class Learner(nn.Module):
         """
         base, now, runtime = self._base_state, state(self), self.job.runtime
         self.additions = [name for name, tensor in now.items() if base.get(name) is not tensor]
-        # A layer that a subclass has only wrapped has a new name, but is no constant of its own.
+        # A layer that a subclass has only wrapped has a new name, but is not a new constant.
         wrapped = set(base.values())
-        still = [n for n in self.additions if not (now[n].requires_grad or now[n] in wrapped)]
+        fixed = [n for n in self.additions if not (now[n].requires_grad or now[n] in wrapped)]
         gone = (n for n in base if n.startswith("backbone.") and now.get(n) is not base[n])
         self.displaced, self._base_state = {name: base[name] for name in gone}, {}
         self.to(runtime.dtype)
-        self._note_first_state(self.additions, still)
+        self._note_first_state(self.additions, fixed)
         self._take_over(self.additions)
         if parent := self.job.members[0].parent:
             late = {n: t for n, t in grown(parent.weights).items() if n not in now}
             self.load_member(0, {name: t for name, t in late.items() if self.inherits(name)})
         self.to(runtime.device, runtime.dtype)
-        self.before_training()
-
-    def inherit(self) -> None:
-        """Loads the parent stage's state into each member that has a parent."""
-        self._take_over(state(self))
+        self.initial_buffers = dict(self.named_buffers())
+        if self.job.train:
+            self.before_training()
 
     def inherits(self, name: str) -> bool:
         """Returns whether the parameter or buffer of this name comes from the parent stage.
@@ -148,7 +147,10 @@ class Learner(nn.Module):
         return True
 
     def before_training(self) -> None:
-        """Called once, when the whole state has been inherited and is on its device."""
+        """Called once, when the whole state has been inherited and is on its device.
+
+        It is not called when an exported model is built for prediction.
+        """
 
     def _take_over(self, names: Collection[str]) -> None:
         # The word table fills itself, as its words differ from stage to stage.
@@ -161,12 +163,12 @@ class Learner(nn.Module):
                     values = taken_over(state(self), names, member.parent.weights)
                 self.load_member(index, values)
 
-    def _note_first_state(self, names: Collection[str], still: Collection[str]) -> None:
+    def _note_first_state(self, names: Collection[str], fixed: Collection[str]) -> None:
         for index, first in enumerate(self._first_states):
             with self.only(index):
                 now = state(self)
                 first.shapes |= {name: now[name].shape for name in names}
-                first.checksums |= {name: checksum(now[name]) for name in still}
+                first.checksums |= {name: checksum(now[name]) for name in fixed}
 
     # Training
 
@@ -188,8 +190,14 @@ class Learner(nn.Module):
 
         By default there is one, "model", in which only the word vectors have no weight decay.
         """
-        undecayed = self.backbone.word_vectors()
-        return {"model": Group([p for p in self.parameters() if p is not undecayed], [undecayed])}
+        return {"model": self.group_of(self)}
+
+    def group_of(self, *modules: nn.Module, lr_factor: float = 1.0) -> Group:
+        """Returns a group of these modules' parameters, with no decay of the word vectors."""
+        parameters: list[Tensor] = [p for module in modules for p in module.parameters()]
+        table = self.backbone.word_vectors()
+        decayed = [p for p in parameters if p is not table]
+        return Group(decayed, [p for p in parameters if p is table], lr_factor=lr_factor)
 
     def start_gradients(self, parameters: list[Tensor], gradients: list[Tensor]) -> None:
         """Initialises the gradient buffers, to which the loss's gradient is then added.
@@ -200,7 +208,7 @@ class Learner(nn.Module):
             parameters: The trainable parameters of the group that is about to step.
             gradients: Their buffers, in the same order and shapes, to be written in place.
         """
-        torch._foreach_zero_(gradients)
+        foreach_zero_(gradients)
 
     def step(self, batch: Examples, loop: Stepper) -> None:
         """Trains on one batch, by calling `loop.update` at least once.
@@ -337,7 +345,7 @@ class Learner(nn.Module):
             return
         members, whole = self.members, [(tensor, tensor.data) for tensor in self.stacked()]
         # A method may rebind a buffer meanwhile, to a tensor with fewer members.
-        bindings = [(module._buffers, dict(module._buffers)) for module in self.modules()]
+        bindings = [(buffers, dict(buffers)) for buffers in map(own_buffers, self.modules())]
         try:
             yield
         finally:

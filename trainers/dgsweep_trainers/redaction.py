@@ -16,6 +16,7 @@ _SHORTEST_KEY, _SHORTEST_PLAIN_KEY = 5, 12
 
 
 def masked(text: str, variables: Mapping[str, str] = os.environ) -> str:
+    """Returns the text with every key from the environment replaced by asterisks."""
     keys = (variables.get(name, "").strip() for name in SECRETS)
     # The longest go first, because one key may hold another.
     for key in sorted(keys, key=len, reverse=True):
@@ -25,6 +26,6 @@ def masked(text: str, variables: Mapping[str, str] = os.environ) -> str:
 
 
 def _is_placeholder(key: str) -> bool:
-    """A local server takes any key, such as x or ollama, and ordinary text may hold that too."""
+    """Returns whether the key is too plain to mask, as a local server's x or ollama is."""
     is_plain = key.isalpha() or key.isdecimal()
     return len(key) < (_SHORTEST_PLAIN_KEY if is_plain else _SHORTEST_KEY)

@@ -146,7 +146,7 @@ class ArchitectureSettings(Component):
 
 
 class OwnNetwork(ArchitectureSettings):
-    """The backbone of one method, which takes its sizes from that method's settings."""
+    """The architecture of one method, which takes its sizes from that method's settings."""
 
     name = OWN
 

@@ -1,6 +1,5 @@
-"""A trained model apart from its training data: its state, and the model again from that state."""
+"""Converts a trained model to tensors for export, and those tensors back to a model."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 
 from dgsweep_trainers.architectures.word_level.word_table import WordTable
 from dgsweep_trainers.estimator import Estimator
-from dgsweep_trainers.examples import Examples, Texts
+from dgsweep_trainers.examples import NO_EXAMPLES, Texts
 from dgsweep_trainers.job import Job, Member, ParentStage
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
 from dgsweep_trainers.state.tensors import load, state
@@ -17,42 +16,29 @@ from dgsweep_trainers.state.weights import WORD_IDS, WORD_ROWS, Weights, prefixe
 TrainedModel = Learner | Estimator
 VECTORS = "vectors"
 _TABLE = "backbone.table."
-# What a model needs of its parent to be built, if it has layers that a first stage lacks.
+# A model with layers that a first stage lacks is built from its parent's weights and stage count.
 _PARENT, _STAGES = "parent", "parent-stages"
 
 
-def stand_in_examples(domains: Sequence[str], classes: int) -> Examples:
-    """Enough for a method to build itself on: two one-word texts of each domain and class."""
-    rows = np.arange(2 * len(domains) * classes)
-    texts = Texts(np.ones(1, np.int32), np.zeros_like(rows), np.ones_like(rows))
-    return Examples(texts, rows % classes, rows // (2 * classes))
-
-
 def state_of(model: TrainedModel) -> Weights:
-    """Its state and the other buffers that it predicts with, which EWC's anchor is not."""
-    blank, values = _untrained(model.job), {}
-    parent = model.job.members[0].parent
-    if parent and state(blank).keys() != state(model).keys():
-        weights = parent.weights
-        if _table(model):
-            # The padding's row alone, which leaves the trained vectors as they are.
-            weights = weights | {name: weights[name][:1] for name in (WORD_IDS, WORD_ROWS)}
-        values = prefixed(_PARENT, weights) | {_STAGES: torch.tensor(parent.stages)}
-        blank = _untrained(model.job, values)
-    wanted = _tensors(blank)
-    own = {name: tensor for name, tensor in _tensors(model).items() if name in wanted}
-    tensors = _without_table(model, wanted | own | state(model))
-    values |= {name: tensor.detach().cpu() for name, tensor in tensors.items()}
-    if (first := model.job.vectors) is not None:
-        if table := _table(model):
-            values[VECTORS] = table.read(np.arange(len(first))[None])[0].cpu()
-        else:
-            values[VECTORS] = torch.tensor(first)
+    """Returns the tensors from which `restored` makes the model again.
+
+    They are its state, and any other buffer that `__init__` made. EWC's anchor is neither.
+    """
+    job, tensors, values = model.job, state(model), {}
+    if isinstance(model, Learner):
+        now, initial = dict(model.named_buffers()), model.initial_buffers
+        tensors = {name: now.get(name, first) for name, first in initial.items()} | tensors
+        values = _parent_if_needed(model)
+    values |= {name: t.detach().cpu() for name, t in _without_table(model, tensors).items()}
+    if job.vectors is not None:
+        table, words = _table(model), np.arange(len(job.vectors))[None]
+        values[VECTORS] = table.read(words)[0].cpu() if table else torch.tensor(job.vectors)
     return values
 
 
 def stock_state(model: Learner, prefix: str) -> Weights:
-    """The state under `prefix`, as the backbone named it before the method added to it."""
+    """Returns the state under `prefix`, named as it was before the method wrapped any layer."""
     own = {name: tensor for name, tensor in state(model).items() if name not in model.additions}
     return {
         name.removeprefix(prefix): tensor.detach().cpu()
@@ -62,13 +48,18 @@ def stock_state(model: Learner, prefix: str) -> Weights:
 
 
 def restored(job: Job, values: Weights, elsewhere: str | None = None) -> TrainedModel:
-    """The model loads the tensors whose names start with `elsewhere` by itself."""
+    """Builds the job's model without rows, and loads what `state_of` returned.
+
+    Tensors whose names start with `elsewhere` need not be among the values, because the backbone
+    loads them from its own files.
+    """
     job = replace(job, vectors=values[VECTORS].numpy() if VECTORS in values else None)
     model = _untrained(job)
     loaded = {n: t for n, t in _tensors(model).items() if elsewhere and n.startswith(elsewhere)}
     own = {n: t for n, t in values.items() if n.split("/")[0] not in (VECTORS, _PARENT, _STAGES)}
     if _STAGES in values:
-        model, own = _untrained(job, values), loaded | own
+        parent = ParentStage(section(_PARENT, values), NO_EXAMPLES, int(values[_STAGES]))
+        model, own = _untrained(job, parent), loaded | own
     if missing := _tensors(model).keys() - own.keys() - loaded.keys():
         raise KeyError(min(missing))
     if isinstance(model, Estimator):
@@ -79,18 +70,36 @@ def restored(job: Job, values: Weights, elsewhere: str | None = None) -> Trained
 
 
 def probabilities(model: TrainedModel, texts: Texts) -> np.ndarray:
+    """Returns the model's probabilities, [texts, classes]."""
     if isinstance(model, Estimator):
         return model.probabilities(texts)
     return np.exp(model.evaluate(model.outputs, texts)[MAIN_OUTPUT][0])
 
 
-def _untrained(job: Job, values: Weights | None = None) -> TrainedModel:
-    """A first stage, unless it is given values that hold a parent."""
-    few, method = stand_in_examples(job.domains, job.classes), job.members[0].method
-    parent = ParentStage(section(_PARENT, values), few, int(values[_STAGES])) if values else None
-    members = (Member(method, seed=0, parent=parent),)
-    bare = replace(job, members=members, train=few, validation=few, source_text=None, earlier=())
-    return method.build(replace(bare, unlabelled=few.texts if method.access != "none" else None))
+def _parent_if_needed(model: Learner) -> Weights:
+    """Returns the parent stage's weights if, without a parent, `__init__` makes other tensors.
+
+    Only building it so can tell, and only a method that adds tensors of its own can differ.
+    """
+    job, parent = model.job, model.job.members[0].parent
+    if not (parent and model.additions) or state(_untrained(job)).keys() == state(model).keys():
+        return {}
+    weights = parent.weights
+    if _table(model):
+        # With only the padding's row, the parent overwrites none of the trained vectors.
+        weights = weights | {name: weights[name][:1] for name in (WORD_IDS, WORD_ROWS)}
+    return prefixed(_PARENT, weights) | {_STAGES: torch.tensor(parent.stages)}
+
+
+def _untrained(job: Job, parent: ParentStage | None = None) -> TrainedModel:
+    """Builds the job's model for prediction, without any rows."""
+    method = job.members[0].method
+    job = replace(job, train=NO_EXAMPLES, validation=NO_EXAMPLES, source_text=None, earlier=())
+    unlabelled = None if method.access == "none" else NO_EXAMPLES.texts
+    job = replace(job, members=(Member(method, 0, parent),), unlabelled=unlabelled)
+    # A plug-in may average over no rows, into a buffer that is then overwritten.
+    with np.errstate(all="ignore"):
+        return method.build(job)
 
 
 def _table(model: TrainedModel) -> WordTable | None:
@@ -103,6 +112,6 @@ def _tensors(model: TrainedModel) -> Weights:
 
 
 def _without_table(model: TrainedModel, tensors: Weights) -> Weights:
-    """The word table's rows are among the vectors."""
+    """Leaves out the word table's tensors, because `VECTORS` holds its rows."""
     has_table = _table(model) is not None
     return {name: t for name, t in tensors.items() if not (has_table and name.startswith(_TABLE))}

@@ -16,7 +16,7 @@ _PLATEAU_MIN_LR = 1e-4
 def validation_scores(
     log_probabilities: np.ndarray, examples: Examples, settings: TrainSettings
 ) -> dict[str, float]:
-    """The loss over all rows, and the other scores as unweighted means over the domains."""
+    """Returns the loss over all rows, and each metric as an unweighted mean over the domains."""
     classes = log_probabilities.shape[1]
     losses = -log_probabilities[np.arange(len(examples)), examples.labels]
     if settings.class_weights:
@@ -44,7 +44,7 @@ class EarlyStopping:
     error: str | None = None
 
     def observe(self, train_loss: float, scores: dict[str, float], settings: TrainSettings) -> bool:
-        """Takes in an epoch, and says whether it is the best so far."""
+        """Records an epoch, and returns whether it is the best so far."""
         epoch = len(self.curve) + 1
         if not (math.isfinite(train_loss) and math.isfinite(scores["loss"])):
             self.stopped = True
@@ -56,7 +56,7 @@ class EarlyStopping:
             {"epoch": epoch, "train_loss": train_loss}
             | {f"validation_{name.replace('-', '_')}": value for name, value in scores.items()}
         )
-        if epoch == 1 or self._merit(epoch, settings) > self._merit(self.best_epoch, settings):
+        if epoch == 1 or self._score(epoch, settings) > self._score(self.best_epoch, settings):
             self.best_epoch, self.stale_epochs = epoch, 0
             return True
         self.stale_epochs += 1
@@ -68,6 +68,6 @@ class EarlyStopping:
                 self.stopped = settings.lr * self.lr_factor < _PLATEAU_MIN_LR
         return False
 
-    def _merit(self, epoch: int, settings: TrainSettings) -> float:
+    def _score(self, epoch: int, settings: TrainSettings) -> float:
         value = self.curve[epoch - 1][f"validation_{settings.monitor.replace('-', '_')}"]
         return -value if settings.monitor == "loss" else value

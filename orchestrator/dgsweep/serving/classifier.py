@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from dgsweep.datasets.own.cells import text_array
 from dgsweep.datasets.own.columns import joined_text
 from dgsweep.datasets.tokenizers import tokenise
 from dgsweep.datasets.words import word_ids
-from dgsweep.errors import InputError
+from dgsweep.errors import DgsweepError, InputError
 from dgsweep.planning.stage_data import texts_of
 from dgsweep.serving.folder import ENCODER, METADATA, MODEL_FORMAT, TENSORS, WORDS, ModelMetadata
 from dgsweep.sweeps.plugins import catalog_with
@@ -25,12 +26,13 @@ from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.devices.runtime import Runtime, default_device
 from dgsweep_trainers.examples import PAD
 from dgsweep_trainers.job import Job, Member
+from dgsweep_trainers.plugin_files import plugin_of
 from dgsweep_trainers.settings import TrainSettings
-from dgsweep_trainers.trained import probabilities, restored, stand_in_examples
+from dgsweep_trainers.trained import probabilities, restored
 
 
 class Classifier:
-    """It computes in float32, so that a text's result does not depend on the machine."""
+    """An exported model. It computes in float32, so results do not depend on the machine."""
 
     def __init__(self, folder: str | os.PathLike[str], trust_code: bool = False) -> None:
         self._folder = Path(os.path.expanduser(folder)).absolute()
@@ -43,13 +45,14 @@ class Classifier:
             raise InputError(f"the model in {folder} is damaged ({reason})") from error
 
     def probabilities(self, texts: Iterable[str]) -> np.ndarray:
-        """As [texts, labels]. An empty or missing text has none: its row is not a number."""
+        """Returns [texts, labels]. The row of an empty or missing text is NaN."""
         if isinstance(texts, Mapping) or hasattr(texts, "columns"):
             raise InputError("expected a list of texts, such as one column of a table")
         cleaned = joined_text([text_array([texts] if isinstance(texts, str) else list(texts))])
         return self.of_cleaned(cleaned)
 
     def predict(self, texts: Iterable[str]) -> list[str | None]:
+        """Returns each text's likeliest label, or None for an empty or missing text."""
         return self.likeliest(self.probabilities(texts))
 
     def likeliest(self, found: np.ndarray) -> list[str | None]:
@@ -57,10 +60,15 @@ class Classifier:
         return [None if is_blank else self.labels[best] for best, is_blank in pairs]
 
     def of_cleaned(self, texts: pa.Array) -> np.ndarray:
+        """Returns the probabilities of texts that have been cleaned as the training data was."""
         found = np.full((len(texts), len(self.labels)), np.nan)
         if (has_text := pc.binary_length(texts).to_numpy() > 0).any():
-            tokens = texts_of(self._tokenise(texts.filter(has_text)))
-            found[has_text] = probabilities(self._model, tokens.truncated(self._max_tokens))
+            job, tokens = self._model.job, texts_of(self._tokenise(texts.filter(has_text)))
+            tokens = tokens.truncated(job.settings.max_tokens)
+            with explaining_plugin_errors(job):
+                found[has_text] = probabilities(self._model, tokens)
+                if np.isnan(found[has_text]).any():
+                    raise DgsweepError("the model's probabilities are not numbers")
         return found
 
     def _load(self, trust_code: bool) -> None:
@@ -74,26 +82,22 @@ class Classifier:
                 " from, allow that with --trust-code."
             )
         self.labels, self.text_columns = metadata.labels, metadata.text_columns
-        catalog = catalog_with(
-            [str(self._folder / name) for name in metadata.plugins], is_shipped=True
-        )
+        plugins = [str(self._folder / name) for name in metadata.plugins]
+        catalog = catalog_with(plugins, is_shipped=True)
         method = catalog.methods[metadata.method.pop("name")](**metadata.method)
         name = metadata.architecture.pop("name")
         architecture = (method.network or catalog.architectures[name])(**metadata.architecture)
         settings, vocabulary = TrainSettings(**metadata.train), 0
-        self._max_tokens = settings.max_tokens
         self._tokenise: Callable[[pa.Array], pa.Array]
         if isinstance(architecture, Encoder):
             architecture = architecture.model_copy(update={"model": str(self._folder)})
             tokenizer = Model(architecture.model, None, architecture.trust_remote_code).tokenizer
-            self._tokenise = lambda texts: tokenise(
-                tokenizer, texts, self._max_tokens
-            ).combine_chunks()
+            limit = settings.max_tokens
+            self._tokenise = lambda texts: tokenise(tokenizer, texts, limit).combine_chunks()
         else:
             words = json.loads((self._folder / WORDS).read_bytes())
             numbers, vocabulary = {word: number for number, word in enumerate(words)}, len(words)
             self._tokenise = partial(word_ids, number=lambda word: numbers.get(word, PAD))
-        few = stand_in_examples(metadata.domains, len(metadata.labels))
         job = Job(
             architecture=architecture,
             settings=settings,
@@ -101,9 +105,24 @@ class Classifier:
             members=(Member(method.at_stage(metadata.stage), seed=0),),
             classes=len(metadata.labels),
             domains=tuple(metadata.domains),
-            train=few,
-            validation=few,
             vocabulary=vocabulary,
         )
         state = safetensors.torch.load((self._folder / TENSORS).read_bytes())
-        self._model = restored(job, state, ENCODER if isinstance(architecture, Encoder) else None)
+        elsewhere = ENCODER if isinstance(architecture, Encoder) else None
+        with explaining_plugin_errors(job):
+            self._model = restored(job, state, elsewhere)
+
+
+@contextmanager
+def explaining_plugin_errors(job: Job) -> Iterator[None]:
+    """Explains the failure of a plug-in that needs its training data in order to predict."""
+    try:
+        yield
+    except Exception as error:
+        if not any(plugin_of(type(part)) for part in (job.members[0].method, job.architecture)):
+            raise
+        raise InputError(
+            f"the plug-in's model failed without its training data ({error!r}). For prediction,"
+            " `job.train` is empty and `before_training` is not called: read the rows in"
+            " `before_training`, and keep what prediction needs in buffers."
+        ) from error

@@ -12,6 +12,7 @@ from torch import nn
 from dgsweep.datasets.inputs import VOCABULARY
 from dgsweep.datasets.vectors import matrix_of
 from dgsweep.datasets.words import split_words
+from dgsweep.serving.classifier import explaining_plugin_errors
 from dgsweep.serving.folder import ENCODER, METADATA, PLUGINS, TENSORS, WORDS, ModelMetadata
 from dgsweep.serving.training import Trained
 from dgsweep_trainers.architectures.settings import Encoder, WordLevel
@@ -27,9 +28,10 @@ _FURTHER_WORDS = 50_000
 
 
 def save_model(trained: Trained, folder: Path) -> bool:
-    """Says whether transformers.pipeline can load it."""
+    """Writes the model's files, and returns whether transformers.pipeline can load them."""
     model, recipe = trained.model, trained.last.recipe
-    state, is_stock = state_of(model), False
+    with explaining_plugin_errors(model.job):
+        state, is_stock = state_of(model), False
     if isinstance(recipe.architecture, Encoder):
         is_stock = _save_encoder(trained, folder)
         added = cast(Learner, model).additions
@@ -48,9 +50,8 @@ def save_model(trained: Trained, folder: Path) -> bool:
 def _metadata(trained: Trained, folder: Path) -> ModelMetadata:
     recipe, dataset = trained.last.recipe, trained.inputs.dataset
     method = trained.method
-    plugins = dict.fromkeys(
-        filter(None, (plugin_of(type(c)) for c in (recipe.architecture, method)))
-    )
+    found = (plugin_of(type(component)) for component in (recipe.architecture, method))
+    plugins = dict.fromkeys(filter(None, found))
     names = [f"{PLUGINS}/{at}/{plugin.file_name}" for at, plugin in enumerate(plugins)]
     for main, plugin in zip(names, plugins, strict=True):
         write_sources((folder / main).parent, plugin.files)
@@ -91,15 +92,10 @@ def _save_encoder(trained: Trained, folder: Path) -> bool:
     encoder: Any = model.backbone.model
     stock = None
     is_plain = all(getattr(type(model), n) is getattr(Learner, n) for n in ("outputs", "forward"))
-    if (
-        is_plain
-        and not model.additions
-        and recipe.architecture.pooling == "cls"
-        and model.job.runtime.dtype == torch.float32
-    ):
-        stock = stock_classifier(
-            encoder, cast(nn.Linear, model.head), trained.inputs.dataset.labels
-        )
+    is_float32 = model.job.runtime.dtype == torch.float32
+    if is_plain and is_float32 and not model.additions and recipe.architecture.pooling == "cls":
+        labels = trained.inputs.dataset.labels
+        stock = stock_classifier(encoder, cast(nn.Linear, model.head), labels)
     tensors = stock_state(model, ENCODER) if model.additions else None
     (stock or encoder).save_pretrained(folder, state_dict=tensors)
     tokenizer = trained.inputs.model(recipe.architecture).tokenizer

@@ -53,8 +53,10 @@ def test_an_unseen_domain_gets_the_mixture_of_all_branches(mixture):
 def test_each_domain_pass_moves_only_its_own_part():
     job = job_of(small("dsr"))
     (learner, loop), batch = started(job), first_batch(job)
-    assert moved_by(learner, lambda: learner.tell_domains(batch, loop)) == {"domain_classifier"}
-    assert moved_by(learner, lambda: learner.hide_domains(batch, loop)) == {"backbone"}
+    assert moved_by(learner, lambda: learner.train_discriminator(batch, loop)) == {
+        "domain_classifier"
+    }
+    assert moved_by(learner, lambda: learner.train_adversary(batch, loop)) == {"backbone"}
     assert moved_by(learner, lambda: learner.step(batch, loop)) == {
         "backbone",
         "attend",

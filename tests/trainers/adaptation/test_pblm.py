@@ -111,7 +111,7 @@ def test_the_classifier_leaves_the_encoder_unchanged(classifier):
             assert not value.equal(first[name])
 
 
-def test_remembered_states_change_nothing(monkeypatch):
+def test_cached_states_change_nothing(monkeypatch):
     _, job = jobs_of(small("pblm"))
     [remembering] = train(job)
     monkeypatch.setattr(frozen, "MAX_BYTES", 0)

@@ -21,7 +21,7 @@ class SourceACAN(SourceCNN):
         self.second_head = self.backbone.new_head(job.classes)
 
     def both_heads(self, features: Tensor) -> Tensor:
-        """Logits of shape [2, texts, classes]."""
+        """Returns the logits of both heads, [2, texts, classes]."""
         return torch.cat([self.head(features), self.second_head(features)])
 
     def source_loss(self, features: Tensor, batch: Examples) -> Tensor:
@@ -34,7 +34,7 @@ class SourceACAN(SourceCNN):
 
 
 class ACAN(SourceACAN):
-    """The heads learn to disagree on the target, and the encoder to leave them no room to."""
+    """Trains the heads to disagree on the target, and the encoder to make them agree."""
 
     def groups(self) -> dict[str, Group]:
         return super().groups() | {
@@ -49,22 +49,22 @@ class ACAN(SourceACAN):
         self.align(self.features(texts), batch, loop)
         # The heads' phase leaves the encoder as it is, so one pass also serves the next phase.
         features = self.features(texts)
-        self.part_heads(features.detach(), batch, loop)
-        self.reconcile(features, batch, loop)
+        self.maximise_discrepancy(features.detach(), batch, loop)
+        self.minimise_discrepancy(features, batch, loop)
         for _ in range(self.method.encoder_steps - 1):
-            self.reconcile(self.features(texts), batch, loop)
+            self.minimise_discrepancy(self.features(texts), batch, loop)
 
     def align(self, features: Tensor, batch: Examples, loop: Stepper) -> None:
         source, target = features.chunk(2, dim=1)
         gap = self.method.alignment * feature_divergence(source, target)
         self.descend(self.source_loss(source, batch) + gap, loop)
 
-    def part_heads(self, features: Tensor, batch: Examples, loop: Stepper) -> None:
+    def maximise_discrepancy(self, features: Tensor, batch: Examples, loop: Stepper) -> None:
         source, target = features.chunk(2, dim=1)
         reward = self.method.discrepancy * discrepancy(self.both_heads(target).softmax(-1))
         self.descend(self.source_loss(source, batch) - reward, loop, "heads")
 
-    def reconcile(self, features: Tensor, batch: Examples, loop: Stepper) -> None:
+    def minimise_discrepancy(self, features: Tensor, batch: Examples, loop: Stepper) -> None:
         source, target = features.chunk(2, dim=1)
         by_head = self.both_heads(target).softmax(-1)
         pairs = pair_cost(target[0], by_head.sum(dim=0).argmax(-1))
@@ -77,14 +77,14 @@ class ACAN(SourceACAN):
 
 
 def discrepancy(by_head: Tensor) -> Tensor:
-    """Δ: the mean absolute difference of the two heads' probabilities."""
+    """Returns Δ, the mean absolute difference of the two heads' probabilities."""
     return (by_head[0] - by_head[1]).abs().mean()
 
 
-def pair_cost(features: Tensor, guesses: Tensor) -> Tensor:
-    """K: draws a pair of texts together if their guessed classes agree, and else 1 apart."""
+def pair_cost(features: Tensor, pseudo_labels: Tensor) -> Tensor:
+    """Returns K, which draws pairs with equal pseudo-labels together and pushes others 1 apart."""
     half = len(features) // 2
     first, second = slice(half), slice(half, 2 * half)
     squared = (features[first] - features[second]).square().mean(-1).clamp(min=FLOOR)
     shortfall = (1 - squared.sqrt()).clamp(min=0).square()
-    return torch.where(guesses[first] == guesses[second], squared, shortfall).mean()
+    return torch.where(pseudo_labels[first] == pseudo_labels[second], squared, shortfall).mean()

@@ -1,15 +1,15 @@
-"""What the five methods share. They are plain modules, which train in a stack of one."""
+"""What the five adaptation baselines share. They train in a stack of one."""
 
 from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dgsweep_trainers.adaptation.frequent_words import FrequentWords
 from dgsweep_trainers.architectures.backbone import Backbone
 from dgsweep_trainers.architectures.word_level.layers import keep_mask
+from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job
-from dgsweep_trainers.learner import Learner
-from dgsweep_trainers.optimiser import Group
 from dgsweep_trainers.state.weights import WORD_IDS, Weights
 
 # Rounding the number of rows keeps the matrix library to a few compiled shapes.
@@ -17,32 +17,27 @@ _SHAPE_STEP = 32
 
 
 class Network(Backbone):
+    """The backbone of one baseline. By default, it reads words through a `table` that it sets."""
+
+    table: FrequentWords
+
     def __init__(self, job: Job) -> None:
         super().__init__()
         self.runtime = job.runtime
         self.method: Any = job.members[0].method
 
+    def prepare(self, texts: Texts) -> Any:
+        return self.table(texts)
+
+    def word_vectors(self) -> nn.Parameter:
+        return self.table.rows
+
     def new_head(self, classes: int) -> nn.Module:
         return glorot_linear(self.width, classes)
 
     def portable(self, values: Weights) -> Weights:
-        """Every stage finds the ids of its frequent words for itself."""
+        """Leaves out the word ids, because every stage finds its frequent words for itself."""
         return {name: value for name, value in values.items() if name != WORD_IDS}
-
-
-class Baseline(Learner):
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.method: Any = job.members[0].method
-
-    def groups(self) -> dict[str, Group]:
-        return {"model": self.group_of(self)}
-
-    def group_of(self, *modules: nn.Module, lr_factor: float = 1.0) -> Group:
-        trained = [p for module in modules for p in module.parameters()]
-        table = self.backbone.word_vectors()
-        decayed = [p for p in trained if p is not table]
-        return Group([*decayed], [p for p in trained if p is table], lr_factor=lr_factor)
 
 
 class Dropout(nn.Dropout):
@@ -53,7 +48,7 @@ class Dropout(nn.Dropout):
 
 
 def glorot_linear(inputs: int, outputs: int) -> nn.Linear:
-    """A layer that starts as Keras's do."""
+    """Returns a layer that is initialised as Keras's are."""
     layer = nn.Linear(inputs, outputs)
     nn.init.xavier_uniform_(layer.weight)
     nn.init.zeros_(layer.bias)

@@ -71,22 +71,21 @@ class BLSE(SourceBLSE):
 
     def step(self, batch: Examples, loop: Stepper) -> None:
         alpha, logits = self.method.alpha, self(self.encoded_training(batch.texts))
-        loop.update(
-            alpha * self.projection_loss() + (1 - alpha) * self.cross_entropy(logits, batch)
-        )
+        projection = alpha * self.projection_loss()
+        loop.update(projection + (1 - alpha) * self.cross_entropy(logits, batch))
 
     def logits(self, encoded: Tensor, texts: Texts) -> Tensor:
         return self.head(self.target_map(encoded)[None])
 
     def projection_loss(self) -> Tensor:
-        """The mean of (M s − M' t)² over the lexicon, at a cost that its size does not change."""
+        """Returns the mean of (M s − M' t)² over the lexicon, at a cost independent of its size."""
         maps = torch.cat([self.backbone.source_map.weight, -self.target_map.weight], dim=1)
         # The moments are symmetric, so the product that gives the loss is also half its gradient.
         product = maps.detach() @ self._moments
         return (product * (2 * maps - maps.detach())).sum() / len(maps)
 
     def lexicon(self) -> np.ndarray:
-        """Source and target word ids, as [pairs, 2]. Each word is its own translation."""
+        """Returns source and target word ids, [pairs, 2]. Each word is its own translation."""
         job, method = self.job, self.method
         assert job.unlabelled is not None
         if method.lexicon == "pivots":

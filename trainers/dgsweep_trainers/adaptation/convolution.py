@@ -27,7 +27,7 @@ class PooledConvolution(nn.Module):
         self.bias = nn.Parameter(torch.zeros(filters))
 
     def forward(self, tokens: Tokens) -> Tensor:
-        """Features of shape [texts, filters]."""
+        """Returns the features, [texts, filters]."""
         runtime, filters = self._runtime, len(self.bias)
         rows = with_blank_rows(tokens.rows.to(runtime.compute_dtype))
         responses = (rows @ self.kernel.to(rows.dtype).flatten(1)).view(-1, filters)
@@ -48,7 +48,7 @@ class PooledConvolution(nn.Module):
 
 
 def _windows(tokens: Tokens) -> np.ndarray:
-    """The responses that each window sums, as [texts, longest, taps].
+    """Returns the indices of the responses that each window sums, [texts, longest, taps].
 
     A short text repeats its last window, which cannot change a maximum.
     """

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dgsweep_trainers.adaptation.corpus import joined
+from dgsweep_trainers.adaptation.corpus import all_text, joined
 from dgsweep_trainers.adaptation.word_cnn import SourceCNN, feature_divergence, ramp
 from dgsweep_trainers.examples import Examples
 from dgsweep_trainers.job import Job
@@ -13,8 +13,11 @@ from dgsweep_trainers.learner import MAIN_OUTPUT, Stepper
 
 
 class DAS(SourceCNN):
-    """Adds to the source's loss the gap between the domains' features (J), the entropy on the
-    target (H), and agreement with an ensemble of earlier epochs on all text (Ω)."""
+    """Adds three terms to the source's loss.
+
+    They are the gap between the domains' features (J), the entropy on the target (H), and the
+    disagreement with an ensemble of earlier epochs on all text (Ω).
+    """
 
     # Z: the running mean of the predictions for each text of the corpus.
     ensemble: Tensor
@@ -22,6 +25,7 @@ class DAS(SourceCNN):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         assert job.unlabelled is not None
+        self.corpus = all_text(job)
         self._source_texts = len(self.corpus) - len(job.unlabelled)
         self.register_buffer("ensemble", torch.zeros(len(self.corpus), job.classes))
 
@@ -35,12 +39,12 @@ class DAS(SourceCNN):
         )
         features = self.features(joined(batch.texts, self.corpus[rows]))
         labelled, source, target, either = features.split(size, dim=1)
-        guesses = self.ensemble[self.job.runtime.tensor(rows[-1])].argmax(-1)
+        targets = self.ensemble[self.job.runtime.tensor(rows[-1])].argmax(-1)
         loss = (
             self.source_loss(labelled, batch)
             + method.alignment * feature_divergence(source, target)
             + method.entropy * mean_entropy(self.head(target))
-            + method.bootstrap * ramp(loop.epoch) * F.cross_entropy(self.head(either)[0], guesses)
+            + method.bootstrap * ramp(loop.epoch) * F.cross_entropy(self.head(either)[0], targets)
         )
         self.descend(loss, loop)
 

@@ -4,19 +4,20 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dgsweep_trainers.adaptation.base import Baseline, Dropout, Network, linear_on_tokens
+from dgsweep_trainers.adaptation.base import Dropout, Network, linear_on_tokens
 from dgsweep_trainers.adaptation.frequent_words import FrequentWords, Tokens
 from dgsweep_trainers.adaptation.lane_lstm import LaneLSTM
 from dgsweep_trainers.examples import Examples, Texts
 from dgsweep_trainers.generalization.erm import perceptron
 from dgsweep_trainers.job import Job
-from dgsweep_trainers.learner import MAIN_OUTPUT, Stepper
+from dgsweep_trainers.learner import MAIN_OUTPUT, Learner, Stepper
 from dgsweep_trainers.optimiser import Group
 from dgsweep_trainers.streams import stream
 
@@ -32,7 +33,7 @@ class States:
     owners: Tensor  # [texts, tokens]: whether the token is the text's
 
     def pooled(self, scores: Tensor) -> Tensor:
-        """Each text's states, weighted by a softmax of its own tokens' scores."""
+        """Returns the sum of each text's states, weighted by a softmax of its tokens' scores."""
         weights = scores[..., None, :].where(self.owners, -torch.inf).softmax(-1)
         return weights @ self.values.to(weights.dtype)
 
@@ -47,20 +48,14 @@ class SharedLSTM(Network):
         self.lstm = LaneLSTM(job.runtime, self.table.size, self.method.hidden, directions=2)
         self.drop = Dropout(self.method.dropout)
 
-    def prepare(self, texts: Texts) -> Tokens:
-        return self.table(texts)
-
     def forward(self, words: Tokens) -> States:
         values = self.drop(self.lstm(self.drop(words.spread()), words.lengths))
         owners = np.repeat(np.eye(len(words.lengths), dtype=bool), words.lengths, axis=1)
         return States(values, self.runtime.tensor(owners))
 
-    def word_vectors(self) -> nn.Parameter:
-        return self.table.rows
-
 
 class DomainAttention(nn.Module):
-    """Pools the shared states as each domain's descriptor asks."""
+    """Pools the shared states by attention, with each domain's descriptor as the query."""
 
     def __init__(self, domains: int, width: int, units: int) -> None:
         super().__init__()
@@ -72,13 +67,13 @@ class DomainAttention(nn.Module):
         self.score = nn.Parameter(torch.empty(units))
 
     def forward(self, states: States, domains: slice) -> Tensor:
-        """Representations of shape [domains, texts, width]."""
+        """Returns the representations, [domains, texts, width]."""
         affinities = self.query(self.descriptors[domains]) @ self.key(self.descriptors).T
-        wishes = self.from_descriptor(affinities.softmax(-1) @ self.descriptors)
-        offers = linear_on_tokens(states.values, self.from_state)
-        units = (offers + wishes.to(offers.dtype)[:, None]).tanh_()
+        queries = self.from_descriptor(affinities.softmax(-1) @ self.descriptors)
+        keys = linear_on_tokens(states.values, self.from_state)
+        units = (keys + queries.to(keys.dtype)[:, None]).tanh_()
         scores = units @ self.score.to(units.dtype)[:, None]
-        return states.pooled(scores.squeeze(-1).to(wishes.dtype))
+        return states.pooled(scores.squeeze(-1).to(queries.dtype))
 
 
 class Branch(nn.Module):
@@ -96,10 +91,11 @@ class Branch(nn.Module):
         return torch.cat([context, representations], dim=-1)
 
 
-class SourceDSR(Baseline):
-    """Treats the pooled sources as one domain: one descriptor, memory and head, and no rival."""
+class SourceDSR(Learner):
+    """Treats the pooled sources as one domain, with one branch and no domain classifier."""
 
     backbone: SharedLSTM
+    branches: Any
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -108,7 +104,7 @@ class SourceDSR(Baseline):
         width = self.backbone.width
         self.attend = DomainAttention(len(self.rows), width, self.method.attention)
         self.branches = nn.ModuleList(Branch(len(rows), width, job.classes) for rows in self.rows)
-        start_uniformly(self.backbone.lstm, self.attend, self.branches)
+        init_uniform(self.backbone.lstm, self.attend, self.branches)
 
     def rows_by_branch(self) -> list[np.ndarray]:
         return [np.arange(len(self.job.train))]
@@ -126,11 +122,11 @@ class SourceDSR(Baseline):
         return self.method.lr_decay ** max(epoch - _EPOCHS_BEFORE_DECAY, 0)
 
     def step(self, batch: Examples, loop: Stepper) -> None:
-        action, _ = self._place(loop)
+        action, _ = self._current_pass(loop)
         action(batch, loop)
 
     def classify(self, number: int, batch: Examples, loop: Stepper) -> None:
-        _, step_in_pass = self._place(loop)
+        _, step_in_pass = self._current_pass(loop)
         if step_in_pass == 0:
             self.refresh_memory(number)
         logits = self.logits(number, self.represent(number, batch.texts))
@@ -139,23 +135,18 @@ class SourceDSR(Baseline):
     def refresh_memory(self, number: int) -> None:
         texts = self.job.train.texts[self.rows[number]]
         found = self.eval().evaluate(lambda part: {"rows": self.represent(number, part)}, texts)
-        self.branch(number).memory.copy_(self.job.runtime.tensor(found["rows"][0]))
+        self.branches[number].memory.copy_(self.job.runtime.tensor(found["rows"][0]))
         self.train()
 
     def represent(self, number: int, texts: Texts) -> Tensor:
         return self.attend(self.features(texts), slice(number, number + 1))
 
-    def branch(self, number: int) -> Branch:
-        branch = self.branches[number]
-        assert isinstance(branch, Branch)
-        return branch
-
     def logits(self, number: int, representations: Tensor) -> Tensor:
-        branch = self.branch(number)
+        branch = self.branches[number]
         return branch.head(self.backbone.drop(branch.with_context(representations)))
 
     def log_shares(self, states: States) -> Tensor | float:
-        """The weight of each branch, as [branches, texts, 1]."""
+        """Returns the logarithm of each branch's weight, [branches, texts, 1]."""
         return -math.log(len(self.branches))
 
     def outputs(self, texts: Texts) -> dict[str, Tensor]:
@@ -164,8 +155,8 @@ class SourceDSR(Baseline):
         weighted = torch.stack(logits).log_softmax(-1) + self.log_shares(states)
         return {MAIN_OUTPUT: weighted.logsumexp(dim=0, keepdim=True)}
 
-    def _place(self, loop: Stepper) -> tuple[Callable[[Examples, Stepper], None], int]:
-        """What the current pass does, and how many steps it has taken."""
+    def _current_pass(self, loop: Stepper) -> tuple[Callable[[Examples, Stepper], None], int]:
+        """Returns the action of the current pass, and how many steps that pass has taken."""
         step = loop.step_in_epoch
         for action, rows in self.passes(loop.epoch):
             steps = math.ceil(len(rows) / self.job.settings.batch_size)
@@ -185,7 +176,7 @@ class DSR(SourceDSR):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.domain_classifier = perceptron(self.backbone.width, self.method.hidden, len(self.rows))
-        start_uniformly(self.domain_classifier)
+        init_uniform(self.domain_classifier)
 
     def rows_by_branch(self) -> list[np.ndarray]:
         return [np.flatnonzero(self.job.train.domains == n) for n in range(len(self.job.domains))]
@@ -200,24 +191,24 @@ class DSR(SourceDSR):
 
     def passes(self, epoch: int) -> list[Pass]:
         # A lone source has no other to be mistaken for.
-        rivalry = [self.tell_domains, self.hide_domains] if len(self.rows) > 1 else []
+        adversarial = [self.train_discriminator, self.train_adversary] if len(self.rows) > 1 else []
         pooled = np.arange(len(self.job.train))
-        return super().passes(epoch) + [(action, pooled) for action in rivalry]
+        return super().passes(epoch) + [(action, pooled) for action in adversarial]
 
-    def tell_domains(self, batch: Examples, loop: Stepper) -> None:
+    def train_discriminator(self, batch: Examples, loop: Stepper) -> None:
         with torch.no_grad():
             states = self.features(batch.texts)
         domains = self.job.runtime.tensor(batch.domains[0])
         loss = F.nll_loss(self.domain_posterior(states), domains, reduction="sum")
         loop.update(loss, "domain classifier")
 
-    def hide_domains(self, batch: Examples, loop: Stepper) -> None:
+    def train_adversary(self, batch: Examples, loop: Stepper) -> None:
         domains = self.job.runtime.tensor(batch.domains[0])
         posterior = self.domain_posterior(self.features(batch.texts))
         loop.update(recognition_cost(posterior, domains), "adversary")
 
     def domain_posterior(self, states: States) -> Tensor:
-        """Log-probabilities, from the mean of each text's states."""
+        """Returns the domains' log-probabilities, from the mean of each text's states."""
         equal = states.values.new_zeros(len(states.values), dtype=self.job.runtime.dtype)
         return self.domain_classifier(states.pooled(equal)).log_softmax(-1)
 
@@ -228,10 +219,10 @@ class DSR(SourceDSR):
 
 
 def recognition_cost(log_posterior: Tensor, domains: Tensor) -> Tensor:
-    """Σ −log(1 − p(true domain)), found from the other domains so that it stays finite."""
+    """Returns Σ −log(1 − p(true domain)), computed from the other domains to stay finite."""
     return -log_posterior.scatter(1, domains[:, None], -torch.inf).logsumexp(dim=1).sum()
 
 
-def start_uniformly(*modules: nn.Module) -> None:
+def init_uniform(*modules: nn.Module) -> None:
     for parameter in (p for module in modules for p in module.parameters()):
         nn.init.uniform_(parameter, -_FIRST_WEIGHT_BOUND, _FIRST_WEIGHT_BOUND)

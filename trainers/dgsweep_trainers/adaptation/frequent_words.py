@@ -28,7 +28,7 @@ class Tokens:
         return cls(rows, np.arange(len(rows)), lengths)
 
     def spread(self) -> Tensor:
-        """A row for each token."""
+        """Returns a row for each token, [tokens, size]."""
         places = sent(torch.from_numpy(self.places), self.rows.device)
         # On a GPU, only indexing sums a repeated row's gradients in a fixed order.
         return self.rows[places] if self.rows.is_cuda else self.rows.index_select(0, places)

@@ -7,47 +7,48 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from dgsweep_trainers.adaptation.base import Baseline
 from dgsweep_trainers.examples import Examples, Texts
-from dgsweep_trainers.learner import MAIN_OUTPUT, Stepper
+from dgsweep_trainers.learner import MAIN_OUTPUT, Learner, Stepper
 
 # For each of the training and validation sets. A larger one is encoded again at every use.
 MAX_BYTES = 2**29
 
 
-class FrozenFront(Baseline):
+class FrozenFront(Learner):
+    """Caches the frozen layers' output for the training and validation texts."""
+
     @abstractmethod
     def encode(self, texts: Texts) -> Sequence[Tensor]:
-        """What the frozen layers make of each text, as rows."""
+        """Returns the frozen layers' output for each text, [rows, size]."""
 
     @abstractmethod
     def logits(self, encoded: Tensor, texts: Texts) -> Tensor:
-        """Classifies the texts from those rows, joined."""
+        """Maps the concatenated results of `encode` to logits, [1, texts, classes]."""
 
     def step(self, batch: Examples, loop: Stepper) -> None:
         logits = self.logits(self.encoded_training(batch.texts), batch.texts)
         loop.update(self.cross_entropy(logits, batch))
 
     def encoded_training(self, texts: Texts) -> Tensor:
-        return self._recall(self._training, texts)
+        return self._encoded(self._training, texts)
 
     def validation_outputs(self, texts: Texts) -> dict[str, Tensor]:
-        logits = self.logits(self._recall(self._validation, texts), texts)
+        logits = self.logits(self._encoded(self._validation, texts), texts)
         return {MAIN_OUTPUT: logits.log_softmax(-1)}
 
     def outputs(self, texts: Texts) -> dict[str, Tensor]:
-        return {MAIN_OUTPUT: self.logits(self._recall({}, texts), texts).log_softmax(-1)}
+        return {MAIN_OUTPUT: self.logits(self._encoded({}, texts), texts).log_softmax(-1)}
 
     @cached_property
     def _training(self) -> dict[int, Tensor]:
-        return self._remember(self.job.train.texts)
+        return self._cache(self.job.train.texts)
 
     @cached_property
     def _validation(self) -> dict[int, Tensor]:
-        return self._remember(self.job.validation.texts)
+        return self._cache(self.job.validation.texts)
 
-    def _remember(self, texts: Texts) -> dict[int, Tensor]:
-        """A text is known by where it starts in the token array."""
+    def _cache(self, texts: Texts) -> dict[int, Tensor]:
+        """Returns each text's encoding by its start in the token array, or none if too large."""
         known: dict[int, Tensor] = {}
         size = 0
         for rows in texts.by_length(self.backbone.token_budget):
@@ -57,7 +58,7 @@ class FrozenFront(Baseline):
             known.update(zip(texts.starts[rows].tolist(), encoded, strict=True))
         return known
 
-    def _recall(self, known: dict[int, Tensor], texts: Texts) -> Tensor:
+    def _encoded(self, known: dict[int, Tensor], texts: Texts) -> Tensor:
         if not known:
             return torch.cat([*self.encode(texts)])
         return torch.cat([known[start] for start in texts.starts.ravel().tolist()])

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dgsweep_trainers.devices.runtime import Runtime
+from dgsweep_trainers.devices.torch_private import lstm
 from dgsweep_trainers.examples import spans
 
 # Its sigmoid is exactly 0, even in float64.
@@ -24,15 +25,18 @@ class Direction(nn.Module):
         self.bias = nn.Parameter(torch.tensor([0.0, 1.0, 0.0, 0.0]).repeat_interleave(hidden))
 
     def forward(self, dtype: torch.dtype) -> list[Tensor]:
-        """The weights as torch's kernel takes them, with a last input that shuts every gate."""
+        """Returns the weights for torch's kernel, with an extra input that shuts every gate."""
         projection = F.pad(self.projection.to(dtype), (0, 1), value=_SHUT)
         bias = self.bias.to(dtype)
         return [projection, self.recurrent.to(dtype), bias, torch.zeros_like(bias)]
 
 
 class LaneLSTM(nn.Module):
-    """Texts follow each other in lanes about as long as the longest, and torch's fused kernel runs
-    the lanes. A step between two texts shuts the gates, which zeroes both state and gradient."""
+    """Lays texts one after another in batch rows, or lanes, about as long as the longest text.
+
+    torch's fused kernel runs the lanes. A step between two texts shuts the gates, which zeroes both
+    the state and the gradient.
+    """
 
     def __init__(self, runtime: Runtime, size: int, hidden: int, directions: int = 1) -> None:
         super().__init__()
@@ -48,7 +52,7 @@ class LaneLSTM(nn.Module):
         grid = gaps.index_copy_(0, cells, F.pad(inputs.to(dtype), (0, 1)))
         start = grid.new_zeros(directions, lanes, self._hidden)
         weights = [weight for direction in self.directions for weight in direction(dtype)]
-        states, _, _ = torch.lstm(
+        states, _, _ = lstm(
             grid.view(steps, lanes, -1),
             (start, start),
             _in_one_buffer(weights) if grid.is_cuda else weights,
@@ -63,7 +67,7 @@ class LaneLSTM(nn.Module):
 
 
 def _in_one_buffer(weights: list[Tensor]) -> list[Tensor]:
-    """The weights in torch's order, stored as cuDNN reads them: all matrices, then all biases."""
+    """Returns the weights as views of one buffer in cuDNN's layout: matrices, then biases."""
     order = sorted(range(len(weights)), key=lambda i: -weights[i].dim())
     buffer = torch.cat([weights[i].flatten() for i in order])
     pieces = dict(zip(order, buffer.split([weights[i].numel() for i in order]), strict=True))
@@ -71,7 +75,7 @@ def _in_one_buffer(weights: list[Tensor]) -> list[Tensor]:
 
 
 def lay_out(lengths: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """Each token's cell in a flattened [steps, lanes] grid, and that grid's shape.
+    """Returns each token's cell in a flattened [steps, lanes] grid, and that grid's shape.
 
     Longest first, each text joins the first lane with room for it.
     """

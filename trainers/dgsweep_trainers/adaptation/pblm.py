@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor, nn
 
-from dgsweep_trainers.adaptation.base import Baseline, Network
+from dgsweep_trainers.adaptation.base import Network
 from dgsweep_trainers.adaptation.convolution import TAPS, PooledConvolution
 from dgsweep_trainers.adaptation.frequent_words import FrequentWords, Tokens
 from dgsweep_trainers.adaptation.frozen import FrozenFront
@@ -14,6 +14,7 @@ from dgsweep_trainers.architectures.word_level.layers import Head, Initialiser
 from dgsweep_trainers.devices.runtime import Runtime
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Job
+from dgsweep_trainers.learner import Learner
 
 
 class PivotEncoder(Network):
@@ -25,17 +26,11 @@ class PivotEncoder(Network):
         self.table = FrequentWords(job, self.method.words, self.method.embedding)
         self.lstm = LaneLSTM(job.runtime, self.table.size, self.width)
 
-    def prepare(self, texts: Texts) -> Tokens:
-        return self.table(texts)
-
     def forward(self, words: Tokens) -> Tokens:
         return Tokens.in_order(self.lstm(words.spread(), words.lengths), words.lengths)
 
-    def word_vectors(self) -> nn.Parameter:
-        return self.table.rows
 
-
-class PivotStage(Baseline):
+class PivotStage(Learner):
     """Takes over its parent's encoder. All stages read the same text, so their words agree."""
 
     def inherits(self, name: str) -> bool:

@@ -35,7 +35,7 @@ class PivotLanguageModel(PivotStage):
         self.diagnostics[0]["pivots"] = len(pivots.codes)
 
         corpus = all_text(job)
-        self._answers = classes[next_pivots(corpus, pivots.codes)]
+        self._targets = classes[next_pivots(corpus, pivots.codes)]
         # The loop batches and validates whatever its learner's job holds.
         blank = np.zeros(len(corpus), dtype=np.int64)
         texts, is_held = Examples(corpus, blank, blank), held_out(corpus, len(job.train))
@@ -48,47 +48,46 @@ class PivotLanguageModel(PivotStage):
                 parameter.data.copy_(parent.weights[name][origins])
 
     def step(self, batch: Examples, loop: Stepper) -> None:
-        loop.update(F.cross_entropy(*self.logits_and_answers(batch.texts)))
+        loop.update(F.cross_entropy(*self.logits_and_targets(batch.texts)))
 
-    def logits_and_answers(self, texts: Texts) -> tuple[Tensor, Tensor]:
+    def logits_and_targets(self, texts: Texts) -> tuple[Tensor, Tensor]:
         runtime = self.job.runtime
         logits = linear_on_tokens(self.states(texts), self.head).to(runtime.dtype)
-        return logits, runtime.tensor(replace(texts, values=self._answers).packed())
+        return logits, runtime.tensor(replace(texts, values=self._targets).packed())
 
     def validation_scores(self) -> list[dict[str, float]]:
-        """Scores over the tokens of the held-out text."""
+        """Returns the scores of pivot prediction over the tokens of the held-out text."""
         texts, pieces = self.job.validation.texts, []
         for rows in texts.by_length(self.backbone.token_budget):
-            logits, wanted = self.logits_and_answers(texts[rows])
-            pieces.append(
-                (F.cross_entropy(logits, wanted, reduction="none"), logits.argmax(1), wanted)
-            )
-        losses, guesses, answers = (torch.cat(p).cpu().numpy() for p in zip(*pieces, strict=True))
+            logits, wanted = self.logits_and_targets(texts[rows])
+            by_token = F.cross_entropy(logits, wanted, reduction="none")
+            pieces.append((by_token, logits.argmax(1), wanted))
+        losses, predicted, targets = (torch.cat(p).cpu().numpy() for p in zip(*pieces, strict=True))
         scores = {
             "loss": float(losses.mean()),
-            "accuracy": 100 * float((guesses == answers).mean()),
-            "macro-f1": 100 * float(f1_score(answers, guesses, average="macro")),
+            "accuracy": 100 * float((predicted == targets).mean()),
+            "macro-f1": 100 * float(f1_score(targets, predicted, average="macro")),
         }
         # Any other metric is defined for labels alone, so the loss stands in for it.
         return [{self.job.settings.monitor: -scores["loss"]} | scores]
 
     def outputs(self, texts: Texts) -> dict[str, Tensor]:
-        """This stage has no classifier, so its record gives every label the same probability."""
+        """Gives every label the same probability, because this stage has no classifier."""
         classes = self.job.classes
         uniform = np.full((*texts.lengths.shape, classes), -math.log(classes))
         return {MAIN_OUTPUT: self.job.runtime.tensor(uniform)}
 
 
 def pivot_classes(pivots: Pivots, method: PivotRound, position: int) -> np.ndarray:
-    """The class of each pivot in a round, and last the class of NONE.
+    """Returns the class of each pivot in a round, and last the class of NONE.
 
-    A pivot shares the class of its polarity until its turn comes to have its own.
+    A pivot shares the class of its polarity until the round in which it gets its own.
     """
     count, rounds = len(pivots.codes), method.rounds
-    merit = -np.arange(count) if method.order == "information" else getattr(pivots, method.order)
+    priority = -np.arange(count) if method.order == "information" else getattr(pivots, method.order)
     released = count if position == rounds else count * (position - 1) // (rounds - 1)
     names = 1 + pivots.polarity
-    names[np.argsort(-merit, kind="stable")[:released]] = names.max() + 1 + np.arange(released)
+    names[np.argsort(-priority, kind="stable")[:released]] = names.max() + 1 + np.arange(released)
     return np.unique(np.append(names, 0), return_inverse=True)[1]
 
 

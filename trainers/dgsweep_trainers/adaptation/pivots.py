@@ -18,14 +18,18 @@ _ID_BITS = 32
 
 @dataclass(frozen=True)
 class Pivots:
-    """Each array has one value per pivot, the most informative first."""
+    """The chosen pivots, most informative first. Each array has one value per pivot.
+
+    Attributes:
+        codes: The code of the word or pair.
+        polarity: The commonest class among the labelled texts that have the pivot.
+        frequency: How many texts of the two domains have it.
+        similarity: The smaller of the shares of each domain's texts that have it, over the larger.
+    """
 
     codes: np.ndarray
-    # The commonest class among the labelled texts that have the pivot.
     polarity: np.ndarray
-    # How many texts of the two domains have it.
     frequency: np.ndarray
-    # The smaller of the shares of each domain's texts that have it, over the larger.
     similarity: np.ndarray
 
 
@@ -51,14 +55,14 @@ def choose_pivots(job: Job, limit: int, min_texts: int) -> Pivots:
 
 
 def mutual_information(by_class: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Between the label and each feature, given how many texts of each class have the feature."""
+    """Returns each feature's information about the label, from its counts of texts by class."""
     joint = np.stack([by_class, sizes - by_class], axis=1) / sizes.sum()
     independent = joint.sum(axis=1, keepdims=True) * joint.sum(axis=2, keepdims=True)
     return (xlogy(joint, joint) - xlogy(joint, independent)).sum(axis=(1, 2))
 
 
 def next_pivots(texts: Texts, codes: np.ndarray) -> np.ndarray:
-    """For each token, the number of the pivot that starts at the next one, or NONE.
+    """Returns, for each token, the index of the pivot that starts at the next one, or NONE.
 
     A pair beats its first word, and a word that ends a pivot pair is not predicted again.
     """
@@ -70,7 +74,7 @@ def next_pivots(texts: Texts, codes: np.ndarray) -> np.ndarray:
 
 
 def ngrams(texts: Texts) -> tuple[np.ndarray, np.ndarray]:
-    """The codes of the word and of the pair that start at each token."""
+    """Returns the codes of the word and of the pair that start at each token."""
     words = texts.packed().astype(np.int64)
     pairs = (words + 1) << _ID_BITS | np.roll(words, -1)
     pairs[np.cumsum(texts.lengths) - 1] = NONE
@@ -83,14 +87,14 @@ def words_of(codes: np.ndarray) -> np.ndarray:
 
 
 def _numbers(found: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Where in `codes` each of `found` stands, or NONE."""
+    """Returns the index in `codes` of each of `found`, or NONE."""
     order = np.argsort(codes)
     nearest = order.take(np.searchsorted(codes[order], found), mode="clip")
     return np.where(codes[nearest] == found, nearest, NONE)
 
 
 def _presence(texts: Texts, codes: np.ndarray) -> sparse.csr_array:
-    """Whether each text has each code."""
+    """Returns whether each text has each code, [texts, codes]."""
     columns = _numbers(np.concatenate(ngrams(texts)), codes)
     rows = np.tile(np.repeat(np.arange(len(texts)), texts.lengths), 2)
     hits = columns != NONE

@@ -43,7 +43,7 @@ class _Baseline(MethodSettings):
     baselines: ClassVar[tuple[str, ...]] = ("single",)
 
     def _part(self, kind: type[Part], **others: Any) -> Part:
-        """Only the settings that `kind` has, so that the rest cannot split a shared stage."""
+        """Returns `kind` with only the settings that it has, so that its stage can be shared."""
         return kind(**self.model_dump(include=set(kind.model_fields)) | others)
 
 

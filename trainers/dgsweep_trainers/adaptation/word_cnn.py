@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dgsweep_trainers.adaptation.base import Baseline, Dropout, Network, glorot_linear
+from dgsweep_trainers.adaptation.base import Dropout, Network, glorot_linear
 from dgsweep_trainers.adaptation.convolution import PooledConvolution
-from dgsweep_trainers.adaptation.corpus import all_text
 from dgsweep_trainers.adaptation.frequent_words import FrequentWords, Tokens
-from dgsweep_trainers.examples import Examples, Texts
+from dgsweep_trainers.examples import Examples
 from dgsweep_trainers.job import Job
-from dgsweep_trainers.learner import Stepper
+from dgsweep_trainers.learner import Learner, Stepper
 from dgsweep_trainers.streams import stream
 
 MAX_CLASS_NORM = 3.0
@@ -31,25 +30,15 @@ class WordCNN(Network):
         self.table = FrequentWords(job, self.method.words)
         self.convolution = PooledConvolution(job.runtime, self.table.size, self.width, 0.01)
 
-    def prepare(self, texts: Texts) -> Tokens:
-        return self.table(texts)
-
     def forward(self, tokens: Tokens) -> Tensor:
         return self.convolution(tokens)[None]
-
-    def word_vectors(self) -> nn.Parameter:
-        return self.table.rows
 
     def new_head(self, classes: int) -> nn.Module:
         return nn.Sequential(Dropout(self.method.dropout), glorot_linear(self.width, classes))
 
 
-class SourceCNN(Baseline):
+class SourceCNN(Learner):
     """Trains on source labels alone. Every batch is drawn with replacement."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.corpus = all_text(job)
 
     def batches(self, seed: int, epoch: int) -> list[np.ndarray]:
         job, size = self.job, self.job.settings.batch_size
@@ -74,12 +63,12 @@ class SourceCNN(Baseline):
 
 
 def feature_divergence(first: Tensor, second: Tensor) -> Tensor:
-    """J: the symmetric KL divergence of two batches' mean features, each scaled to sum to 1."""
+    """Returns J, the symmetric KL divergence of two batches' mean features, scaled to sum to 1."""
     means = torch.stack([first.mean(dim=-2), second.mean(dim=-2)])
     p, q = (means / means.sum(-1, keepdim=True).clamp(min=FLOOR)).clamp(FLOOR, 1)
     return ((p - q) * (p.log() - q.log())).sum()
 
 
 def ramp(epoch: int) -> float:
-    """Rises from 0 to 1, so that early guesses about the target count for little."""
+    """Returns a weight that rises from 0 to 1, so that early pseudo-labels count for little."""
     return math.exp(-5 * (1 - min(epoch / _RAMP_EPOCHS, 1)) ** 2) if epoch else 0.0

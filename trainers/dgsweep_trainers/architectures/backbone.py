@@ -31,9 +31,9 @@ class Backbone(nn.Module):
     process_group: ProcessGroup = SINGLE_PROCESS
     token_budget: int = 8192
 
-    @abstractmethod
     def prepare(self, texts: Texts) -> Any:
-        """Turns texts, [models, batch], into the input of `forward`."""
+        """Turns texts, [models, batch], into the input of `forward`, by default unchanged."""
+        return texts
 
     @abstractmethod
     def word_vectors(self) -> nn.Parameter:

@@ -22,11 +22,11 @@ class WordLevel(ArchitectureSettings):
     word_dropout: Annotated[Probability, SWITCH] = 0.0
 
     def weights(self, vector_size: int) -> int:
-        """Roughly how many it has, beside the word vectors."""
+        """Returns roughly how many weights it has, besides the word vectors."""
         return 4 * vector_size**2
 
     def activations(self, vector_size: int, length: int) -> int:
-        """Roughly how many numbers a step holds for each token of texts this long."""
+        """Returns roughly how many numbers a step holds for each token of texts this long."""
         return 16 * vector_size
 
 

@@ -1,4 +1,4 @@
-"""The allocator of a process that trains, and whether the process is ours to change."""
+"""Tunes the memory allocator of a process that trains, unless the process is a user's own."""
 
 import ctypes
 import gc
@@ -17,7 +17,7 @@ _is_borrowed = ContextVar("is_borrowed", default=False)
 
 @contextmanager
 def borrowed() -> Iterator[None]:
-    """The process is a script's or a notebook's, so nothing may be set that cannot be undone."""
+    """Marks the process as a user's script or notebook, in which no lasting setting is changed."""
     token = _is_borrowed.set(True)
     try:
         yield
@@ -30,7 +30,7 @@ def is_borrowed() -> bool:
 
 
 def keep_freed_memory() -> None:
-    """Otherwise glibc returns each large temporary to the kernel, and faults it in again.
+    """Stops glibc from returning each large temporary to the kernel and faulting it in again.
 
     These settings cannot be read back, and setting them ends glibc's own tuning for good.
     """
@@ -44,25 +44,25 @@ def _set_allocator(settings: dict[int, int]) -> None:
 
 
 def release_memory() -> None:
-    """After a large model: the gaps in a heap that is never trimmed grow with every stage."""
+    """Returns free memory to the kernel. Without it, a heap's gaps grow with every stage."""
     gc.collect()
     _trim()
 
 
 class Heap:
-    """Steps of varying shapes leave gaps in the heap, which would grow past any estimate."""
+    """Limits heap fragmentation, which steps of varying shapes would grow past any estimate."""
 
     def __init__(self, room: float) -> None:
         self._room, self._settled = room, _resident()
 
     def trim_if_grown(self) -> None:
-        """Gives the gaps back once they fill most of the room. Their pages fault in again."""
+        """Returns free pages to the kernel once the heap has grown by most of its room."""
         if _resident() - self._settled > _FULL * self._room:
             _trim()
             self._settled = _resident()
 
     def leave_no_gaps(self) -> None:
-        """Until `keep_freed_memory`, each large block is mapped by itself, which is slower."""
+        """Maps each large block separately, which is slower, until `keep_freed_memory`."""
         _set_allocator({_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**20})
 
 

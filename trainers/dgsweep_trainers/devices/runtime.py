@@ -30,9 +30,8 @@ class Runtime:
         if precision == "auto":
             precision = "bfloat16" if _has_bfloat16(device) else "float32"
         compute_dtype = getattr(torch, precision)
-        return cls(
-            device, torch.promote_types(compute_dtype, torch.float32), compute_dtype, process_group
-        )
+        dtype = torch.promote_types(compute_dtype, torch.float32)
+        return cls(device, dtype, compute_dtype, process_group)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Moves an array to the device, as `dtype` if it holds real numbers."""
@@ -48,7 +47,10 @@ class Runtime:
 
     @contextmanager
     def full_precision(self) -> Iterator[None]:
-        """For a model that is already built, all of whose layers hold this very object."""
+        """Computes in `dtype` within the block.
+
+        It changes this object in place, because the layers of a built model all refer to it.
+        """
         usual = self.compute_dtype
         object.__setattr__(self, "compute_dtype", self.dtype)
         try:
@@ -91,4 +93,4 @@ def tune_process(threads: int) -> None:
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return torch.cpu.get_capabilities().get("avx512_bf16", False)

@@ -11,32 +11,35 @@ from typing import Any
 
 import openai
 
-from dgsweep_trainers.direct.prompts import spoken
+from dgsweep_trainers.direct.prompts import without_reasoning
 from dgsweep_trainers.direct.settings import KEY_VARIABLE, LLM
 from dgsweep_trainers.redaction import masked
 
 _CAP, _OLDER_CAP = "max_completion_tokens", "max_tokens"
 _REFUSALS = (openai.BadRequestError, openai.UnprocessableEntityError)
-# A refusal of one text is no answer. Any other would be repeated for every text.
+# A refusal of one text counts as no answer. Any other refusal would recur for every text.
 _ABOUT_THE_TEXT = re.compile(
     r"content.(filter|policy)|context.length|invalid.prompt", re.IGNORECASE
 )
 
 
 def endpoint_answers(method: LLM, prompts: dict[str, str]) -> Iterator[dict[str, str]]:
-    """The client retries time-outs, 429s and server errors. Once a request has failed for good,
-    no more are sent, and those under way are still heard out."""
+    """Yields the answers as they arrive, each under the key of its prompt.
+
+    The client retries time-outs, 429s and server errors. Once a request has failed for good, no
+    more are sent, and the answers to those under way are still yielded.
+    """
     # A local server wants no key, and the client insists on one.
     key = os.environ.get(KEY_VARIABLE, "").strip() or "none"
     client = openai.OpenAI(
         base_url=method.url, api_key=key, timeout=method.timeout, max_retries=method.retries
     )
-    asker = _Asker(client, method)
+    chat = _Chat(client, method)
     waiting, errors = iter(prompts.items()), list[BaseException]()
     replies: SimpleQueue[dict[str, str] | BaseException] = SimpleQueue()
 
     def ask(name: str, prompt: str) -> dict[str, str]:
-        return {name: masked(asker.answer(prompt))}
+        return {name: masked(chat.answer(prompt))}
 
     # Unlike an executor's, these threads do not keep Ctrl-C waiting for their retries.
     with client, ThreadPool(method.concurrency) as pool:
@@ -59,7 +62,7 @@ def endpoint_answers(method: LLM, prompts: dict[str, str]) -> Iterator[dict[str,
         )
 
 
-class _Asker:
+class _Chat:
     def __init__(self, client: openai.OpenAI, method: LLM) -> None:
         self._client, self._method, self._cap_name = client, method, _CAP
 
@@ -69,16 +72,13 @@ class _Asker:
                 return ""
             try:
                 choice = json.loads(reply)["choices"][0]
-                content = choice["message"]["content"] or ""
-                text = (
-                    content
-                    if isinstance(content, str)
-                    else " ".join(p.get("text", "") for p in content)
-                )
+                text = choice["message"]["content"] or ""
+                if not isinstance(text, str):
+                    text = " ".join(part.get("text", "") for part in text)
             except (ValueError, LookupError, TypeError, AttributeError):
-                # A proxy's error page is not the model's word, and must not be kept as its answer.
+                # A proxy's error page must not be kept as the model's answer.
                 continue
-            if choice.get("finish_reason") == "length" and not spoken(text).strip():
+            if choice.get("finish_reason") == "length" and not without_reasoning(text).strip():
                 raise ValueError(
                     "the model ran out of tokens before it answered; raise `answer_tokens`"
                 )
@@ -86,7 +86,10 @@ class _Asker:
         raise ValueError("its replies are not chat completions")
 
     def _reply(self, prompt: str) -> bytes | None:
-        """An endpoint that knows only the cap's older name need not say so when it refuses."""
+        """Sends the prompt. If it is refused, tries the older name of the limit on tokens.
+
+        An endpoint that knows only that name need not say so when it refuses.
+        """
         cap_name = self._cap_name
         try:
             return self._send(prompt, cap_name)
@@ -104,12 +107,10 @@ class _Asker:
         return reply
 
     def _send(self, prompt: str, cap_name: str) -> bytes | None:
-        """None if the endpoint will not take this text."""
+        """Returns the body of the reply, or None if the endpoint refuses this particular text."""
         method = self._method
-        options: dict[str, Any] = {
-            "temperature": method.temperature,
-            cap_name: method.answer_tokens,
-        }
+        options: dict[str, Any] = {"temperature": method.temperature}
+        options[cap_name] = method.answer_tokens
         try:
             return self._client.chat.completions.with_raw_response.create(
                 model=method.model,

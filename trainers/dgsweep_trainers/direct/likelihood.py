@@ -107,7 +107,7 @@ class LabelScorer:
         return torch.stack(by_label, dim=1).softmax(dim=1).double().cpu().numpy()
 
     def _start(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Any]:
-        """The log-probabilities of the answer's first token, and the model's state."""
+        """Returns the log-probabilities of the answer's first token, and the model's state."""
         inputs: dict[str, Any]
         if self._has_encoder:
             start = ids.new_full((len(ids), 1), self._model.config.decoder_start_token_id)

@@ -10,26 +10,21 @@ from dgsweep_trainers.direct import settings
 from dgsweep_trainers.direct.prompts import label_in, prompt_key, prompts
 from dgsweep_trainers.estimator import Estimator
 from dgsweep_trainers.examples import Texts
-from dgsweep_trainers.job import Job
 
 _SECONDS_BETWEEN_SAVES = 10
 
 
 class LLM(Estimator):
-    """An endpoint's answer is a text. A local model's is the probability of each label."""
+    """Classifies by an endpoint's answer, or by a local model's likelihood of each label."""
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        method = job.members[0].method
-        assert isinstance(method, settings.LLM)
-        self._method = method
+    method: settings.LLM
 
     def fit(self) -> None:
         """There is nothing to fit."""
 
     def probabilities(self, texts: Texts) -> np.ndarray:
         job = self.job
-        asked = prompts(self._method, job.labels, job.train, texts, job.members[0].seed)
+        asked = prompts(self.method, job.labels, job.train, texts, job.members[0].seed)
         keys = list(map(prompt_key, asked))
         answers = self._answers(dict(zip(keys, asked, strict=True)))
         found = np.zeros((len(keys), job.classes), np.float32)
@@ -59,16 +54,16 @@ class LLM(Estimator):
                     answers |= fresh
                     fresh, saved = {}, time.monotonic()
         finally:
-            # They may have been paid for.
+            # The answers may have been paid for, so they are kept even after a failure.
             if fresh:
                 cache.add(fresh)
         return answers | fresh
 
     def _ask(self, missing: dict[str, str]) -> Iterator[dict[str, Any]]:
-        if self._method.url:
+        if self.method.url:
             from dgsweep_trainers.direct.endpoint import endpoint_answers
 
-            return endpoint_answers(self._method, missing)
+            return endpoint_answers(self.method, missing)
         from dgsweep_trainers.direct.likelihood import LabelScorer
 
-        return LabelScorer(self._method, self.job.labels, self.job.runtime).answers(missing)
+        return LabelScorer(self.method, self.job.labels, self.job.runtime).answers(missing)

@@ -1,4 +1,4 @@
-"""What a language model is asked, and what is made of its answer. Planning uses it too."""
+"""Writes a language model's prompts and reads its answers. Planning uses it too."""
 
 import hashlib
 import re
@@ -20,7 +20,7 @@ _EXAMPLE_SHARE = 4
 def prompts(
     method: "LLM", labels: Sequence[str], train: Examples, texts: Texts, seed: int
 ) -> list[str]:
-    """`texts` and `train` hold UTF-8 bytes."""
+    """Returns a prompt for each text. `texts` and `train` hold UTF-8 bytes."""
     blocks = [instruction_for(method.instruction, labels)]
     for row in _example_rows(train, method.shots, seed):
         text = _decoded(train.texts, row, method.max_characters // _EXAMPLE_SHARE)
@@ -36,14 +36,15 @@ def prompt_key(prompt: str) -> str:
     return hashlib.blake2b(prompt.encode(), digest_size=12).hexdigest()
 
 
-def spoken(answer: str) -> str:
-    """Without a reasoning model's thoughts, finished or not."""
+def without_reasoning(answer: str) -> str:
+    """Returns the answer without a reasoning model's thoughts, whether finished or not."""
     return answer.rpartition("</think>")[2].partition("<think>")[0]
 
 
 def label_in(answer: str, labels: Sequence[str]) -> int | None:
-    """The one label that the answer names, without a negation before it in its clause."""
-    answer, numbers = _folded(spoken(answer)), {_folded(name): at for at, name in enumerate(labels)}
+    """Returns the one label that the answer names, or None if it names several or negates it."""
+    answer = _folded(without_reasoning(answer))
+    numbers = {_folded(name): at for at, name in enumerate(labels)}
     # Longest first, so that "very good" is not also "good".
     either = "|".join(map(re.escape, sorted(numbers, key=len, reverse=True)))
     found = list(re.finditer(rf"(?<![\w-])({either})(?!\w)", answer))
@@ -64,7 +65,7 @@ def instruction_for(instruction: str, labels: Sequence[str]) -> str:
 
 
 def _example_rows(train: Examples, count: int, seed: int) -> list[int]:
-    """The classes take turns, and the order is shuffled."""
+    """Returns the rows of the few-shot examples, balanced over the classes and shuffled."""
     draws = stream(seed, "shots")
     order = draws.permutation(len(train))
     turns = np.empty(len(order), int)

@@ -1,4 +1,4 @@
-"""Logistic regression on n-grams: the floor that a neural result must beat."""
+"""Logistic regression on n-grams: the simple baseline that a neural model must beat."""
 
 import warnings
 from collections.abc import Iterator
@@ -28,6 +28,7 @@ class TfIdf(Estimator):
     An n-gram is one integer, whose digits in the base of the vocabulary's size are its words.
     """
 
+    method: settings.TfIdf
     grams: Tensor
     idf: Tensor
     weight: Tensor
@@ -35,11 +36,8 @@ class TfIdf(Estimator):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        method = job.members[0].method
-        assert isinstance(method, settings.TfIdf)
-        self._method = method
-        if job.vocabulary**method.ngrams >= 2**63:
-            raise ValueError(f"{job.vocabulary:,} words are too many for `ngrams: {method.ngrams}`")
+        if job.vocabulary ** (ngrams := self.method.ngrams) >= 2**63:
+            raise ValueError(f"{job.vocabulary:,} words are too many for `ngrams: {ngrams}`")
         for name in ("grams", "idf", "weight", "bias"):
             self.register_buffer(name, torch.zeros(0))
 
@@ -57,7 +55,7 @@ class TfIdf(Estimator):
         if len(present) > 1:
             balance = "balanced" if self.job.settings.class_weights else None
             model = LogisticRegression(
-                C=self._method.c, class_weight=balance, max_iter=_MAX_ITERATIONS
+                C=self.method.c, class_weight=balance, max_iter=_MAX_ITERATIONS
             )
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 model.fit(sparse.vstack(list(self._features(train.texts))), train.labels)
@@ -78,7 +76,7 @@ class TfIdf(Estimator):
             grams, places = np.unique(np.concatenate([grams, found]), return_inverse=True)
             in_block = np.bincount(matrix.indices, minlength=len(found))
             counts = np.bincount(places, np.concatenate([counts, in_block]))
-        most = min(self._method.features, _MAX_WEIGHTS // self.job.classes)
+        most = min(self.method.features, _MAX_WEIGHTS // self.job.classes)
         commonest = np.sort(np.argsort(-counts, kind="stable")[:most])
         kept = commonest[counts[commonest] >= min(2, counts.max(initial=0))]
         self.grams = torch.from_numpy(grams[kept])
@@ -95,18 +93,17 @@ class TfIdf(Estimator):
             yield normalize(sparse.csr_array(layout, (matrix.shape[0], len(grams))), copy=False)
 
     def _counts(self, texts: Texts) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
-        """For each block of texts: its distinct n-grams, and how often each text has each."""
+        """Yields, for each block of texts, its distinct n-grams and their counts in each text."""
         cuts = np.flatnonzero(np.diff(np.cumsum(texts.lengths) // _TOKENS_AT_ONCE)) + 1
         for rows in np.split(np.arange(len(texts)), cuts):
             words = texts[rows].packed().astype(np.int64)
             owners = np.repeat(np.arange(len(rows)), texts.lengths[rows])
             keys, is_whole = words, words != PAD
             found = [(keys[is_whole], owners[is_whole])]
-            for extra in range(1, self._method.ngrams):
+            for extra in range(1, self.method.ngrams):
                 keys = keys[:-1] * self.job.vocabulary + words[extra:]
-                is_whole = (
-                    is_whole[:-1] & (words[extra:] != PAD) & (owners[:-extra] == owners[extra:])
-                )
+                in_one_text = owners[:-extra] == owners[extra:]
+                is_whole = is_whole[:-1] & (words[extra:] != PAD) & in_one_text
                 found.append((keys[is_whole], owners[extra:][is_whole]))
             all_keys, all_owners = map(np.concatenate, zip(*found, strict=True))
             distinct, columns = np.unique(all_keys, return_inverse=True)

@@ -18,9 +18,8 @@ class CORAL(ERM):
         return super().loss(batch, loop) + self.method.weight * torch.stack(gaps).mean()
 
     def gap(self, x: Tensor, y: Tensor) -> Tensor:
-        return (x.mean(0) - y.mean(0)).square().mean() + (
-            _covariance(x) - _covariance(y)
-        ).square().mean()
+        of_means = (x.mean(0) - y.mean(0)).square().mean()
+        return of_means + (_covariance(x) - _covariance(y)).square().mean()
 
 
 class MMD(CORAL):
@@ -35,7 +34,7 @@ def _covariance(x: Tensor) -> Tensor:
 
 
 def squared_mmd(x: Tensor, y: Tensor, gammas: Sequence[float]) -> Tensor:
-    """The biased estimate, under a sum of the kernels exp(−γ‖a − b‖²)."""
+    """Returns the biased estimate, under a sum of the kernels exp(−γ‖a − b‖²)."""
     both = torch.cat([x, y])
     # The matrix-product form leaves rounding on the diagonal, which the narrow kernels magnify.
     distances = torch.cdist(both, both, compute_mode="donot_use_mm_for_euclid_dist").square()

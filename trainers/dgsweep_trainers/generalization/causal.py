@@ -13,9 +13,9 @@ from dgsweep_trainers.learner import MAIN_OUTPUT, Stepper
 
 
 class Causal(ERM):
-    """Splits the features into an invariant and a domain-specific part, and asks that the
-    invariant part predict equally well with and without adjusting for the domain.
+    """Splits the features into an invariant and a domain-specific part.
 
+    The invariant part is trained to predict equally well with and without adjusting for the domain.
     The backbone's head is the paper's f_joint. docs/methods.md lists what the paper leaves open.
     """
 
@@ -52,7 +52,7 @@ class Causal(ERM):
         return terms
 
     def backdoor(self, invariant: Tensor) -> Tensor:
-        """log Σ_d P(d) · P(y | m_inv, d), with P(d) uniform over the sources."""
+        """Returns log Σ_d P(d) · P(y | m_inv, d), with P(d) uniform over the sources."""
         pairs = torch.broadcast_tensors(invariant[..., None, :], self.domain_embeddings)
         by_domain = self.backdoor_head(torch.cat(pairs, dim=-1)).log_softmax(-1)
         return by_domain.logsumexp(dim=-2) - math.log(self.sources)
@@ -62,11 +62,8 @@ class Causal(ERM):
         alone = main = self.invariant_head(parts["invariant"]).log_softmax(-1)
         if self.uses_specific:
             main = self.head(parts["invariant"] + parts["specific"]).log_softmax(-1)
-        return {
-            MAIN_OUTPUT: main,
-            "invariant": alone,
-            "backdoor": self.backdoor(parts["invariant"]),
-        }
+        adjusted = self.backdoor(parts["invariant"])
+        return {MAIN_OUTPUT: main, "invariant": alone, "backdoor": adjusted}
 
     def representations(self, texts: Texts) -> dict[str, Tensor]:
         features = self.features(texts)

@@ -14,8 +14,11 @@ from dgsweep_trainers.optimiser import Group
 
 
 class DANN(ERM):
-    """DomainBed spends whole steps on the discriminator. Here it takes its steps on the features
-    of the encoder's own batch, so the encoder trains exactly as often as ERM's."""
+    """Trains the discriminator on the features of the encoder's own batch.
+
+    DomainBed gives the discriminator steps of its own. Here the encoder takes as many steps as
+    ERM's.
+    """
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -23,13 +26,10 @@ class DANN(ERM):
         self.discriminator = perceptron(self.backbone.width, *hidden, self.sources)
 
     def groups(self) -> dict[str, Group]:
-        betas, rival = (self.method.beta1, self.method.beta2), list(self.discriminator.parameters())
-        model = super().groups()["model"]
-        decayed = [p for p in model.decayed if all(p is not other for other in rival)]
-        return {
-            "model": replace(model, decayed=decayed, betas=betas),
-            "discriminator": Group([*rival], [], betas),
-        }
+        betas = (self.method.beta1, self.method.beta2)
+        model = super().groups()["model"].without(self.discriminator.parameters())
+        groups = {"model": model, "discriminator": self.group_of(self.discriminator)}
+        return {name: replace(group, betas=betas) for name, group in groups.items()}
 
     def step(self, batch: Examples, loop: Stepper) -> None:
         encoded = self.encode(batch)

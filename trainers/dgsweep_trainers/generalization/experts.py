@@ -17,8 +17,10 @@ _SIGMAS = (*(10.0**power for power in range(-6, 7) if power != 1), *range(5, 36,
 
 
 class MixtureOfExperts(ERM):
-    """An expert is trusted by how much nearer a text lies to one of its class means than to the
-    next. With two classes that is the paper's |d⁺ − d⁻|."""
+    """Weights each expert by how much nearer a text lies to one class mean than to the next.
+
+    With two classes, that is the paper's |d⁺ − d⁻|.
+    """
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -50,17 +52,17 @@ class MixtureOfExperts(ERM):
         means = self._class_means(features.detach().flatten(0, 1), domains, labels.flatten())
         # Both are [source of the text, text, expert].
         confidence = self.confidence(features, *means).clamp(*_TRAINING_CONFIDENCE)
-        truth = self.opinions(features).take_along_dim(labels[..., None, None], dim=-1)[..., 0]
+        truth = self.by_expert(features).take_along_dim(labels[..., None, None], dim=-1)[..., 0]
         others = confidence.masked_fill(own, -torch.inf).log_softmax(-1)
-        trust = confidence.log_softmax(-1)
+        log_weights = confidence.log_softmax(-1)
         return {
             "experts": -(truth * own).sum(-1).mean(1).sum(),
             "mixture": -self.method.weight * (others + truth).logsumexp(-1).mean(1).sum(),
-            "entropy": -self.method.entropy * (trust.exp() * trust).sum(),
+            "entropy": -self.method.entropy * (log_weights.exp() * log_weights).sum(),
         }
 
-    def opinions(self, features: Tensor) -> Tensor:
-        """Log-probabilities as [..., expert, class]."""
+    def by_expert(self, features: Tensor) -> Tensor:
+        """Returns each expert's log-probabilities, [..., experts, classes]."""
         return torch.stack([expert(features) for expert in self.experts], dim=-2).log_softmax(-1)
 
     def confidence(self, features: Tensor, means: Tensor, present: Tensor) -> Tensor:
@@ -77,13 +79,13 @@ class MixtureOfExperts(ERM):
 
     def outputs(self, texts: Texts) -> dict[str, Tensor]:
         features = self.features(texts)
-        trust = self.confidence(features, self.means, self.present).log_softmax(-1)
-        return {MAIN_OUTPUT: (trust[..., None] + self.opinions(features)).logsumexp(dim=-2)}
+        weights = self.confidence(features, self.means, self.present).log_softmax(-1)
+        return {MAIN_OUTPUT: (weights[..., None] + self.by_expert(features)).logsumexp(dim=-2)}
 
     def _class_means(
         self, features: Tensor, domains: Tensor, labels: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The mean of each source's classes, and which of them have any rows."""
+        """Returns the mean of each source's classes, and which of those have any rows."""
         shape = (self.sources, self.job.classes)
         members = F.one_hot(domains * shape[1] + labels, shape[0] * shape[1]).to(features.dtype)
         counts = members.sum(0)

@@ -1,7 +1,6 @@
 """Fish: a step on each source in turn, of which only a part is kept."""
 
-import torch
-
+from dgsweep_trainers.devices.torch_private import foreach_lerp_
 from dgsweep_trainers.examples import Examples
 from dgsweep_trainers.generalization.erm import ERM
 from dgsweep_trainers.learner import Stepper
@@ -14,4 +13,4 @@ class Fish(ERM):
         before = [parameter.clone() for parameter in parameters]
         for source in range(self.sources):
             super().step(batch[batch.domains == source][None], loop)
-        torch._foreach_lerp_(parameters, before, 1 - self.method.meta_lr)
+        foreach_lerp_(parameters, before, 1 - self.method.meta_lr)

@@ -13,8 +13,7 @@ class Mixup(ERM):
         ring = draws.permutation(self.sources)
         first, second = tensor(ring), tensor(np.roll(ring, -1))
         share = tensor(draws.beta(alpha, alpha, self.sources) if alpha else np.ones(self.sources))
-        logits = self.logits(
-            batch.features[second].lerp(batch.features[first], share[:, None, None])
-        )
+        blended = batch.features[second].lerp(batch.features[first], share[:, None, None])
+        logits = self.logits(blended)
         of_first, of_second = (self.risks(logits, batch.labels[side]) for side in (first, second))
         return of_second.lerp(of_first, share).mean()

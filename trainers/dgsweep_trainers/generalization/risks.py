@@ -66,7 +66,7 @@ class EQRM(ERM):
 
 
 def smoothed_quantile(values: Tensor, level: float) -> Tensor:
-    """The quantile of a Gaussian kernel density over the values, found by bisection.
+    """Returns the quantile of a Gaussian kernel density over the values, found by bisection.
 
     As in DomainBed, the gradient goes through the two ends of the bracket. That is not the
     quantile's exact derivative.
@@ -83,6 +83,7 @@ def smoothed_quantile(values: Tensor, level: float) -> Tensor:
 
 
 def _has_switched(loop: Stepper, fraction: float, lr_factor: float = 1.0) -> bool:
+    """Returns whether this fraction of the steps is done, and restarts the optimisers then."""
     switch = round(fraction * loop.total_steps)
     if loop.steps_done == switch:
         # Adam's moments belong to the old objective, whose gradients had another size.

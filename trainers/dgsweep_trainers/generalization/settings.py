@@ -47,9 +47,9 @@ class Causal(ERM):
     def at_stage(self, position: int) -> MethodSettings:
         if self.without == "both":
             return ERM()
-        return (
-            self.model_copy(update={"without": "nothing"}) if self.without == "invariant" else self
-        )
+        if self.without == "invariant":
+            return self.model_copy(update={"without": "nothing"})
+        return self
 
 
 class DANN(ERM):

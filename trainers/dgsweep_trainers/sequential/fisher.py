@@ -1,8 +1,8 @@
 """The diagonal of the empirical Fisher information, for one member of a stack."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch.func import functional_call
 
 from dgsweep_trainers.architectures.word_level.base import WordLevel
 from dgsweep_trainers.devices.process_group import SINGLE_PROCESS
+from dgsweep_trainers.devices.torch_private import foreach_addcmul_
 from dgsweep_trainers.examples import PAD, Examples
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.state.tensors import buffers, copied, load, trainable
@@ -24,7 +25,7 @@ _AT_ONCE = {"cpu": (2**25, 2**12), "cuda": (2**28, 2**16)}
 
 
 def fisher_information(learner: Learner, examples: Examples, per_batch: bool = False) -> Weights:
-    """The mean squared gradient of the data loss: per example without dropout, by default.
+    """Returns the mean squared gradient of the data loss, per example and without dropout.
 
     `per_batch` squares the mean gradient of unshuffled batches instead, with dropout on. Frozen
     parameters have no entry.
@@ -38,29 +39,24 @@ def fisher_information(learner: Learner, examples: Examples, per_batch: bool = F
     summed = _on_the_model_axis if isinstance(learner.backbone, WordLevel) else _one_by_one
     # With dropout on, running statistics would follow these examples too.
     before = copied(buffers(learner))
-    with torch.enable_grad(), _weighted_for(learner, examples):
-        sums = summed(learner, examples, groups)
-    load(learner, before, learner.job.runtime.device)
+    # Any class weights are those of the examples' own stage, whichever stage measures them.
+    job, own_weights = learner.job, learner.class_weights
+    if own_weights is not None:
+        learner.class_weights = job.runtime.tensor(examples.balancing_weights(job.classes))
+    try:
+        with torch.enable_grad():
+            sums = summed(learner, examples, groups)
+    finally:
+        learner.class_weights = own_weights
+    load(learner, before, job.runtime.device)
     return {
         name: value if name == WORD_IDS else value.cpu() / len(groups)
         for name, value in sums.items()
     }
 
 
-@contextmanager
-def _weighted_for(learner: Learner, examples: Examples) -> Iterator[None]:
-    """Any class weights are those of the examples' own stage, whichever stage measures them."""
-    job, own = learner.job, learner.class_weights
-    if own is not None:
-        learner.class_weights = job.runtime.tensor(examples.balancing_weights(job.classes))
-    try:
-        yield
-    finally:
-        learner.class_weights = own
-
-
 def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.ndarray]) -> Weights:
-    """Gives each group a view of the weights of its own, so one backward pass serves many.
+    """Sums the squared gradients with groups on the model axis, many in one backward pass.
 
     Layers that a subclass has added have no model axis, so with those the groups go one by one.
     """
@@ -112,8 +108,11 @@ def _on_the_model_axis(learner: Learner, examples: Examples, groups: list[np.nda
 
 
 def _one_by_one(learner: Learner, examples: Examples, groups: list[np.ndarray]) -> Weights:
-    """For encoders: one text already fills a matrix product, and one gradient is as large as the
-    model. Workers share out the groups."""
+    """Sums the squared gradients with a backward pass for each group, shared among the workers.
+
+    This suits encoders, where one text fills a matrix product and a gradient is as large as the
+    model.
+    """
     backbone, parameters = learner.backbone, trainable(learner)
     sums = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
     process_group, backbone.process_group = backbone.process_group, SINGLE_PROCESS
@@ -122,7 +121,7 @@ def _one_by_one(learner: Learner, examples: Examples, groups: list[np.ndarray]) 
         learner.job.runtime.seed_default_generator(_dropout_seed(learner, group))
         loss = learner.cross_entropy(learner(backbone.prepare(batch.texts)), batch).sum()
         gradients = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
-        torch._foreach_addcmul_(list(sums.values()), gradients, gradients, process_group.size)
+        foreach_addcmul_(list(sums.values()), gradients, gradients, process_group.size)
     backbone.process_group = process_group
     process_group.average(list(sums.values()))
     return sums
@@ -133,9 +132,7 @@ def _dropout_seed(learner: Learner, group: np.ndarray) -> int:
 
 
 def _equal_sized(groups: list[np.ndarray], limit: int) -> Iterator[np.ndarray]:
-    """Stacks the groups, of which only the last may be short, `limit` at a time."""
-    full = len(groups) - (len(groups[-1]) < len(groups[0]))
-    for start in range(0, full, limit):
-        yield np.stack(groups[start : min(start + limit, full)])
-    if full < len(groups):
-        yield groups[-1][None]
+    """Yields arrays of at most `limit` consecutive groups of equal size."""
+    for _, equal in groupby(groups, len):
+        stacked = np.stack(list(equal))
+        yield from np.split(stacked, range(limit, len(stacked), limit))

@@ -19,22 +19,23 @@ _COSH_LIMIT = 50
 
 
 def compensation(embedding: Tensor, scale: Tensor, sharpness: Tensor) -> Tensor:
-    """The factor that undoes the annealed sigmoid's effect on the embedding's gradient."""
+    """Returns the factor that undoes the annealed sigmoid's effect on the embedding's gradient."""
     annealed = torch.cosh((scale * embedding).clamp(-_COSH_LIMIT, _COSH_LIMIT)) + 1
     return sharpness / scale * annealed / (torch.cosh(embedding) + 1)
 
 
 def capacity_taken(mask: Tensor, used: Tensor) -> Tensor:
-    """The share of the units still free that the mask takes, for each model."""
+    """Returns, for each model, the share of the still unused units that the mask takes."""
     free = 1 - used
     return (mask * free).sum(-1) / free.sum(-1).clamp(min=torch.finfo(free.dtype).eps)
 
 
 class HardAttention(Learner):
-    """All gates lie end to end in one vector. The members of a stack are equally deep.
+    """HAT, with the masks of all layers in one vector.
 
-    The protection scales the update and not the gradient, as the paper has it: Adam would
-    rescale a masked gradient, and weight decay would move frozen weights.
+    The members of a stack must be at the same stage of their chains. The protection scales the
+    update, and not the gradient as in the paper: Adam would rescale a masked gradient, and weight
+    decay would move frozen weights.
     """
 
     backbone: WordLevel
@@ -60,13 +61,12 @@ class HardAttention(Learner):
             self._protect()
 
     def inherits(self, name: str) -> bool:
-        """Each domain learns a mask of its own."""
+        """Returns False for the embedding, because each domain learns a mask of its own."""
         return name != "embedding"
 
     def groups(self) -> dict[str, Group]:
-        undecayed: list[Tensor] = [self.backbone.word_vectors(), self.embedding]
-        decayed = [p for p in self.parameters() if all(p is not other for other in undecayed)]
-        return {"model": Group(list(decayed), undecayed)}
+        rest = self.group_of(self).without([self.embedding])
+        return {"model": Group(rest.decayed, [*rest.undecayed, self.embedding])}
 
     def step(self, batch: Examples, loop: Stepper) -> None:
         progress = loop.step_in_epoch * self.job.settings.batch_size / len(self.job.train)
@@ -89,7 +89,7 @@ class HardAttention(Learner):
         return {MAIN_OUTPUT: logits.log_softmax(-1)}
 
     def outputs(self, texts: Texts) -> dict[str, Tensor]:
-        """An unseen domain has no mask of its own, so the `mask` setting says which to use."""
+        """Predicts with the masks that the `mask` setting names, as an unseen domain has none."""
         method = self.job.members[self.members[0]].method
         assert isinstance(method, HAT)
         masks = self._masks()

@@ -1,4 +1,4 @@
-"""Init, EWC and IMM: one quadratic pull towards the inherited weights, at different stiffness."""
+"""Init, EWC and IMM: one quadratic penalty on the distance from the inherited weights."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
+from dgsweep_trainers.devices.torch_private import mse_loss_backward
 from dgsweep_trainers.job import Job, Member
 from dgsweep_trainers.learner import Learner
 from dgsweep_trainers.sequential.fisher import fisher_information
@@ -51,14 +52,12 @@ class QuadraticRegulariser(Learner):
             return
         penalties = self._penalties()
         for parameter, gradient in zip(parameters, gradients, strict=True):
-            if (pull := penalties.get(parameter)) is None:
+            if (penalty := penalties.get(parameter)) is None:
                 gradient.zero_()
                 continue
-            anchor, half_stiffness = pull
+            anchor, half_stiffness = penalty
             # This is 2 · half_stiffness · (parameter − anchor), in one pass.
-            torch.ops.aten.mse_loss_backward(
-                half_stiffness, parameter, anchor, _NO_REDUCTION, grad_input=gradient
-            )
+            mse_loss_backward(half_stiffness, parameter, anchor, _NO_REDUCTION, grad_input=gradient)
 
     @torch.no_grad()
     def finish(self) -> None:
@@ -88,35 +87,36 @@ class QuadraticRegulariser(Learner):
         return super().export() | ({} if forgets else prefixed("fisher", self._fisher_sums[index]))
 
     def shared_with_children(self, child_methods: Sequence[MethodSettings]) -> Weights:
-        """The Fisher at these weights, where several heirs would each measure it."""
+        """Returns the Fisher at these weights, if several children would each compute it."""
         if self.job.runtime.process_group.size > 1:
             return {}
         merged = isinstance(self.job.members[self.members[0]].method, IMMMode)
-        wishes = Counter(_estimator(child, merged) for child in child_methods)
-        left: Weights = {}
-        for estimator, count in wishes.items():
+        needs = Counter(_estimator(child, merged) for child in child_methods)
+        shared: Weights = {}
+        for estimator, count in needs.items():
             if estimator and count > 1:
-                # If it fails, the heirs try for themselves, and only they fail.
+                # If it fails, the children try for themselves, and only they fail.
                 with suppress(Exception):
                     fisher = fisher_information(self, self.job.train, estimator == "per-batch")
-                    left |= prefixed(f"{estimator}-fisher", fisher)
-        return left
+                    shared |= prefixed(f"{estimator}-fisher", fisher)
+        return shared
 
     def _penalties(self) -> dict[Tensor, tuple[Tensor, Tensor]]:
+        """Returns each penalised parameter's anchor, and half its stiffness."""
         return {
             parameter: (getattr(self, f"anchor{index}"), getattr(self, f"half_stiffness{index}"))
             for index, parameter in enumerate(self._names)
         }
 
     def _importance(self, fisher: Weights, parameter: Tensor) -> Tensor:
-        """A parameter that was frozen when the Fisher was measured has none."""
+        """Returns the parameter's Fisher, which is zero if it was frozen when that was measured."""
         name = self._names[parameter]
         if name not in fisher:
             return parameter.new_zeros([1] * parameter.dim())
         return self.backbone.aligned(fisher, name).to(parameter.device)
 
     def _merge_statistics(self, parent: Weights, share: float) -> None:
-        """The backbone's running statistics are merged with its weights. They have no Fisher."""
+        """Averages the backbone's running statistics with the parent's. They have no Fisher."""
         merged = {}
         for name, own in buffers(self.backbone).items():
             old = parent.get(f"backbone.{name}")
@@ -157,9 +157,9 @@ class QuadraticRegulariser(Learner):
 
 
 def _estimator(method: MethodSettings, merged: bool) -> str | None:
-    """How a stage measures its parent's Fisher, if it does.
+    """Returns the kind of Fisher that the method needs of its parent, or None if it needs none.
 
-    After a merge, IMM-Mode's sum already covers the parent's domain, as measured before it.
+    If the parent was `merged` by IMM-Mode, its stored sum already includes its own domain.
     """
     if isinstance(method, EWC):
         return method.fisher

@@ -12,7 +12,7 @@ from dgsweep_trainers.streams import stream
 
 
 class Replay(Learner):
-    """The memory's rows follow the domain's own in `job.train`. An epoch is one of the domain."""
+    """Appends the remembered rows to `job.train`. An epoch is one pass over the new domain."""
 
     def __init__(self, job: Job) -> None:
         [member] = job.members

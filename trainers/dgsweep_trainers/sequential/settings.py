@@ -30,7 +30,7 @@ class Single(Init):
 
 
 class LastOnly(Init):
-    """Trains fresh weights on an ordering's last domain: does the rest of the chain matter?"""
+    """Trains fresh weights on an ordering's last domain, as a control for the whole chain."""
 
     name = "last-only"
     course = "last"
@@ -45,7 +45,7 @@ class Combined(Init):
 
 
 class EWC(Init):
-    """Pulls each weight to its last value, by its Fisher information (Kirkpatrick et al., 2017)."""
+    """Penalises each weight's change by its Fisher information (Kirkpatrick et al., 2017)."""
 
     name = "ewc"
     search_space: ClassVar[Space] = {"strength": Range(1, 1e5)}

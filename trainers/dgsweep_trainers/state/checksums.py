@@ -21,7 +21,7 @@ def to_checked_bytes(tensors: Weights) -> bytes:
 
 
 def checked_parts(tensors: Weights) -> list[memoryview]:
-    """The file in parts that are views of the tensors. The library would copy them all, twice."""
+    """Returns the file in parts that are views of the tensors, which safetensors would copy."""
     tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
     tensors[_CHECKSUM] = torch.tensor(_checksum(tensors))
     header, parts, end = {}, [], 0
@@ -37,7 +37,7 @@ def checked_parts(tensors: Weights) -> list[memoryview]:
 
 
 def from_checked_bytes(data: bytes) -> Weights | None:
-    """None if the data is damaged."""
+    """Returns the tensors, or None if the data is damaged."""
     try:
         tensors = safetensors.torch.load(data)
     except safetensors.SafetensorError:

@@ -1,7 +1,7 @@
-"""Which of a stage's tensors the next stage takes over.
+"""Decides which of a stage's tensors the next stage inherits.
 
-It is all of them, unless the next stage's `__init__` has made one for that stage: in another shape,
-or as a constant such as an anchor or a teacher. The parent leaves marks that tell which those are.
+It inherits all but those that its `__init__` made for that stage alone: a tensor of another shape,
+or a constant such as an anchor or a teacher. The parent stores marks that identify them.
 """
 
 from collections.abc import Iterable
@@ -18,14 +18,18 @@ _CONSTANT, _RESIZED = "constant", "resized"
 
 @dataclass
 class FirstState:
-    """One member's state as `__init__` made it, before any of it was inherited."""
+    """One member's state as `__init__` made it, before any of it was inherited.
+
+    Attributes:
+        shapes: The shape of every tensor.
+        checksums: The checksums of the buffers and frozen parameters that the method added.
+    """
 
     shapes: dict[str, torch.Size] = field(default_factory=dict)
-    # Of the buffers and frozen parameters that a method has added.
     checksums: dict[str, int] = field(default_factory=dict)
 
     def marks(self, last: Weights) -> Weights:
-        """What the next stage must know about the state that this one has ended with."""
+        """Returns marks for the tensors that training has resized, or has left constant."""
         resized = [
             name
             for name, tensor in last.items()
@@ -41,12 +45,12 @@ class FirstState:
 
 
 def taken_over(own: Weights, names: Iterable[str], parent: Weights) -> Weights:
-    """The parent's values for these of a stage's tensors. One that it lacks starts afresh."""
+    """Returns the parent's value for each of the named tensors that the stage should inherit."""
     constant, resized = section(_CONSTANT, parent), section(_RESIZED, parent)
     fitting = [
         n for n in names if n in parent and (n in resized or own[n].shape == parent[n].shape)
     ]
-    # A frozen layer is made again only if it copies inherited weights: it may be a random one.
+    # A frozen layer starts afresh only if it copies inherited weights, and not a random one.
     frozen = {n for n in fitting if n in constant and isinstance(own[n], nn.Parameter)}
     shapes = {own[name].shape for name in frozen}
     inherited = (*parent.values(), *(t for name, t in own.items() if name not in constant))
@@ -59,7 +63,7 @@ def taken_over(own: Weights, names: Iterable[str], parent: Weights) -> Weights:
 
 
 def grown(parent: Weights) -> Weights:
-    """What the parent resized or registered after its `__init__`."""
+    """Returns the tensors that the parent resized or registered after its `__init__`."""
     return {name: parent[name] for name in section(_RESIZED, parent) if name in parent}
 
 

@@ -1,7 +1,7 @@
 """The training state of a model: what `state_dict` holds, with a tied parameter only once.
 
-The best epoch, averaging, checkpoints, inheritance and export all go by this. Each asks afresh and
-by name, because a method may rebind a buffer, resize it, or register it late.
+The best epoch, averaging, checkpoints, inheritance and export all use this definition. Each looks
+the tensors up by name every time, because a method may rebind, resize or add a buffer.
 """
 
 import zlib
@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 import torch
 from torch import Tensor, nn
 
+from dgsweep_trainers.devices.torch_private import is_persistent, own_buffers
 from dgsweep_trainers.state.weights import Weights
 
 
@@ -18,20 +19,20 @@ def state(model: nn.Module) -> Weights:
 
 
 def trainable(model: nn.Module) -> Weights:
-    """The parameters that are not frozen. No others are decayed, stepped or measured."""
+    """Returns the parameters that are not frozen. No others are decayed, stepped or measured."""
     return {name: p for name, p in model.named_parameters() if p.requires_grad}
 
 
 def buffers(model: nn.Module) -> Weights:
-    """The persistent ones. A model works out the others for itself."""
+    """Returns the persistent buffers. A model recomputes its other buffers itself."""
     return {name: buffer for name, buffer in buffer_slots(model) if buffer is not None}
 
 
 def buffer_slots(model: nn.Module) -> Iterator[tuple[str, Tensor | None]]:
-    """The persistent buffers, with those that are None for now, which torch does not list."""
+    """Yields the persistent buffers by name, including those that are None for now."""
     for path, owner in model.named_modules():
-        for name, buffer in owner._buffers.items():
-            if name not in owner._non_persistent_buffers_set:
+        for name, buffer in own_buffers(owner).items():
+            if is_persistent(owner, name):
                 yield f"{path}.{name}" if path else name, buffer
 
 
@@ -40,13 +41,13 @@ def copied(tensors: Weights) -> Weights:
 
 
 def loadable(model: nn.Module, names: Collection[str]) -> list[str]:
-    """Those of the names whose module the model has."""
+    """Returns the names that belong to a module that the model has."""
     paths = {path for path, _ in model.named_modules()}
     return [name for name in names if name.rpartition(".")[0] in paths]
 
 
 def load(model: nn.Module, values: Weights, device: torch.device) -> None:
-    """Gives the model copies of the values, in their shapes. A new name becomes a buffer."""
+    """Copies the values into the model, resizing its tensors. An unknown name becomes a buffer."""
     loaded: set[Tensor] = set()
     for name, value in values.items():
         owner, attribute = _place(model, name)
@@ -65,7 +66,7 @@ def load(model: nn.Module, values: Weights, device: torch.device) -> None:
 
 
 def drop_buffers(model: nn.Module, kept: Collection[str], slots: Collection[str]) -> None:
-    """Removes the buffers that are not `kept`. Those among the `slots` become None."""
+    """Removes the buffers that are not in `kept`. Those in `slots` are set to None instead."""
     for name in buffers(model).keys() - set(kept):
         if name in slots:
             setattr(*_place(model, name), None)

@@ -1,4 +1,4 @@
-"""One model's tensors by name, outside any stack. Word rows are kept only where they were set."""
+"""One model's tensors by name. A word table is stored as its rows and their word ids."""
 
 import torch
 from torch import Tensor
@@ -14,13 +14,13 @@ def prefixed(prefix: str, weights: Weights) -> Weights:
 
 
 def section(prefix: str, weights: Weights) -> Weights:
-    """The inverse of `prefixed`."""
+    """Returns the tensors under this prefix, without it. It is the inverse of `prefixed`."""
     start = f"{prefix}/"
     return {name[len(start) :]: value for name, value in weights.items() if name.startswith(start)}
 
 
 def add(first: Weights, second: Weights) -> Weights:
-    """The sum, in which a missing tensor or word row counts as zero."""
+    """Returns the sum by name, in which a missing tensor or word row counts as zero."""
     shared = [name for name in first if name in second and name not in (WORD_ROWS, WORD_IDS)]
     total = second | first | {name: first[name] + second[name] for name in shared}
     if WORD_IDS in first and WORD_IDS in second:
@@ -32,7 +32,7 @@ def add(first: Weights, second: Weights) -> Weights:
 
 
 def copy_rows(into: Tensor, wanted_ids: Tensor, weights: Weights) -> Tensor:
-    """Overwrites the rows of `into`, one per sorted word id, that `weights` has a row for."""
+    """Copies into `into`, which has a row for each sorted id, the rows that `weights` has."""
     ids = weights[WORD_IDS]
     [shared] = torch.isin(ids, wanted_ids).nonzero(as_tuple=True)
     into[torch.searchsorted(wanted_ids, ids[shared])] = weights[WORD_ROWS].to(into)[shared]

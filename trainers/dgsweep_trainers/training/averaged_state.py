@@ -14,9 +14,9 @@ from dgsweep_trainers.training.averaging import Averaging
 
 
 class AveragedState:
-    """Buffers of real numbers, such as running statistics, are averaged over the same steps as the
-    weights. A buffer that cannot be, as it holds integers or changes its shape, has its value at
-    the last of those steps. Frozen parameters are left out.
+    """Averages a model's trainable parameters and its floating-point buffers over the same steps.
+
+    A buffer that holds integers or changes its shape has its value at the last of those steps.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class AveragedState:
         self._ends: dict[int, Weights] = {}
 
     def admit(self, name: str, parameter: Tensor) -> None:
-        """Is told of a parameter that was frozen, before its first step."""
+        """Adds a parameter that was frozen to the average. Call it before its first step."""
         if self._is_on and name not in self._tensors:
             self._tensors[name] = parameter
             self._averaging.admit(parameter)
@@ -52,7 +52,7 @@ class AveragedState:
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
-        """While an epoch is judged, and perhaps kept as the best."""
+        """Puts the averages into the model for the length of the block, to validate an epoch."""
         means = self._by_name(self._averaging.current())
         parameters = {n: p for n, p in self._tensors.items() if n in means and n not in self._first}
         live = {name: parameter.data for name, parameter in parameters.items()}
@@ -72,7 +72,7 @@ class AveragedState:
             load(self._model, {name: own[name] for name in untouched}, self._device)
 
     def result(self) -> Weights | None:
-        """The stage's state, if not the best epoch's."""
+        """Returns the stage's final state, or None for that of the best epoch."""
         if not (means := self._by_name(self._averaging.result())):
             return None
         last = self._ends[self._averaging.possible_ends()[0]]
@@ -80,7 +80,7 @@ class AveragedState:
         return parameters | last | self._averaged_buffers(means, last)
 
     def saved(self) -> tuple[Weights, dict[str, Any]]:
-        """What a checkpoint must hold: tensors, and plain values."""
+        """Returns the tensors and the plain values that a checkpoint must hold."""
         tensors = {str(index): tensor for index, tensor in enumerate(self._averaging.tensors())}
         for end, values in self._ends.items():
             tensors |= prefixed(f"end{end}", values)
@@ -88,14 +88,14 @@ class AveragedState:
             "names": list(self._tensors),
             "followed": list(self._followers),
             "first": self._first,
-            "place": self._averaging.place,
+            "place": self._averaging.progress,
         }
 
     def resume(self, tensors: Weights, values: dict[str, Any]) -> None:
         for name in values["names"][len(self._tensors) :]:
             self.admit(name, self._model.get_parameter(name))
         self._followers = {name: self._followers[name] for name in values["followed"]}
-        self._first, self._averaging.place = values["first"], values["place"]
+        self._first, self._averaging.progress = values["first"], values["place"]
         for index, tensor in enumerate(self._averaging.tensors()):
             tensor.copy_(tensors[str(index)])
         self._ends = {
@@ -104,6 +104,7 @@ class AveragedState:
         }
 
     def _follow(self) -> None:
+        """Points each follower at its buffer's present value, or drops it if the shape changed."""
         now = buffers(self._model) if self._followers else {}
         for name, follower in list(self._followers.items()):
             if name in now and now[name].shape == follower.shape:
@@ -115,7 +116,7 @@ class AveragedState:
         return dict(zip(self._tensors, means, strict=True)) if means else {}
 
     def _averaged_buffers(self, means: Weights, last: Weights) -> Weights:
-        """Averaging would round a constant, and make an infinity no number."""
+        """Returns the buffers' averages. Constants and infinities are kept exactly as they are."""
         return {
             name: means[name].where(means[name].isfinite(), last[name]).to(last[name].dtype)
             for name in self._followers

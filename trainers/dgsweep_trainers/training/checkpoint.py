@@ -1,4 +1,4 @@
-"""The state of a running stage, so that it can resume at the step where it was cut off."""
+"""Saves the state of a running stage, so that it can resume at the step where it stopped."""
 
 import json
 import time
@@ -22,31 +22,38 @@ _FORMAT = 2
 
 @dataclass
 class Checkpoints:
-    """Where a stack of one keeps its state, and how often."""
+    """Reads and writes the checkpoint of a stack of one.
+
+    Attributes:
+        read: Returns the stored checkpoint, if there is one.
+        write: Stores what `encode` returns.
+        seconds: The least time between two checkpoints.
+        encode: Turns the tensors into what `write` takes.
+        exist: Whether a checkpoint has been read or written.
+    """
 
     read: Callable[[], bytes | None]
     write: Callable[[Any], None]
     seconds: float
-    # Turns the tensors into what `write` takes.
     encode: Callable[[Weights], Any] = to_checked_bytes
     exist: bool = False
     _last: float = 0.0
     _fetched: Weights | None = None
 
     def fetch(self) -> None:
-        """Reading takes twice the checkpoint's size, so it is best done before a model is built."""
+        """Reads the checkpoint. That takes twice its size, so call it before building a model."""
         self._fetched = from_checked_bytes(self.read() or b"")
 
     def resume(self, loop: Loop, predictions: Predictions) -> None:
-        """From what was fetched, if anything."""
+        """Puts the loop in the state that `fetch` read, if there is one and it fits the model."""
         saved, self._fetched, self._last = self._fetched, None, time.monotonic()
         if saved is None:
             return
         self.exist = True
-        place = json.loads(saved["place"].numpy().tobytes())
-        if place.get("format") != _FORMAT or not _fits(loop, saved):
+        progress = json.loads(saved["place"].numpy().tobytes())
+        if progress.get("format") != _FORMAT or not _fits(loop, saved):
             return
-        _load(loop, saved, place)
+        _load(loop, saved, progress)
         loop.learner.diagnostics[0]["resumed_at_step"] = loop.steps_done
         predictions |= {name: p.numpy() for name, p in section("predictions", saved).items()}
 
@@ -61,17 +68,17 @@ class Checkpoints:
 
 
 def _saved(loop: Loop) -> Weights:
-    """Random streams are seeded at every step, so there is no generator state among these."""
+    """Returns the loop's state. Generators are seeded at every step, so they have none to save."""
     learner, (averages, averaging) = loop.learner, loop.averaging.saved()
-    place = {
+    progress = {
         "format": _FORMAT,
         "counters": [loop.epoch, loop.step_in_epoch, loop.updates],
         "standing": asdict(loop.stopping_states[0]),
         "trainable": list(trainable(learner)),
-        "resting": loop.best.resting,
+        "resting": loop.best.unchanged,
         "averaging": averaging,
     }
-    text = torch.frombuffer(bytearray(json.dumps(place).encode()), dtype=torch.uint8)
+    text = torch.frombuffer(bytearray(json.dumps(progress).encode()), dtype=torch.uint8)
     tensors = {"place": text, "loss_sum": loop.loss_sum}
     tensors |= prefixed("parameters", dict(learner.named_parameters()))
     tensors |= prefixed("buffers", buffers(learner))
@@ -82,21 +89,21 @@ def _saved(loop: Loop) -> Weights:
 
 
 def _fits(loop: Loop, saved: Weights) -> bool:
-    """It does not if the method has made a module since its `__init__`."""
+    """Returns False if the saved model had other modules, such as one made after `__init__`."""
     parameters, held = dict(loop.learner.named_parameters()), list(section("buffers", saved))
     return section("parameters", saved).keys() == parameters.keys() and (
         loadable(loop.learner, held) == held
     )
 
 
-def _load(loop: Loop, saved: Weights, place: dict[str, Any]) -> None:
-    loop.epoch, loop.step_in_epoch, loop.updates = place["counters"]
-    loop.stopping_states = [EarlyStopping(**place["standing"])]
+def _load(loop: Loop, saved: Weights, progress: dict[str, Any]) -> None:
+    loop.epoch, loop.step_in_epoch, loop.updates = progress["counters"]
+    loop.stopping_states = [EarlyStopping(**progress["standing"])]
     loop.loss_sum.copy_(saved["loss_sum"])
     loop.restore(0, section("parameters", saved) | section("buffers", saved))
     for name, parameter in loop.learner.named_parameters():
-        parameter.requires_grad_(name in place["trainable"])
-    loop.best.states, loop.best.resting = [section("best", saved)], place["resting"]
-    loop.averaging.resume(section("averages", saved), place["averaging"])
+        parameter.requires_grad_(name in progress["trainable"])
+    loop.best.states, loop.best.unchanged = [section("best", saved)], progress["resting"]
+    loop.averaging.resume(section("averages", saved), progress["averaging"])
     for index, optimiser in enumerate(loop.optimisers.values()):
         optimiser.resume(section(f"optimiser{index}", saved))

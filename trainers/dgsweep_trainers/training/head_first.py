@@ -1,7 +1,5 @@
 """Trains the head on a frozen backbone, so that its first errors do not distort the features."""
 
-from dataclasses import replace
-
 from torch import Tensor
 
 from dgsweep_trainers.learner import Learner
@@ -11,7 +9,7 @@ from dgsweep_trainers.training.loop import Loop
 
 
 def train_head(learner: Learner) -> None:
-    """The head is all that is not the backbone (Kumar et al., 2022)."""
+    """Trains everything but the backbone, for `head_epochs` epochs (Kumar et al., 2022)."""
     loop, free = _HeadLoop(learner), trainable(learner.backbone)
     learner.backbone.requires_grad_(False)
     for epoch in range(loop.settings.epochs):
@@ -28,15 +26,8 @@ class _HeadLoop(Loop):
         super().__init__(learner, usual.model_copy(update=changes))
 
     def groups(self) -> dict[str, Group]:
-        backbone = set(self.learner.backbone.parameters())
-
-        def head(parameters: list[Tensor]) -> list[Tensor]:
-            return [parameter for parameter in parameters if parameter not in backbone]
-
-        return {
-            name: replace(group, decayed=head(group.decayed), undecayed=head(group.undecayed))
-            for name, group in super().groups().items()
-        }
+        backbone = list(self.learner.backbone.parameters())
+        return {name: group.without(backbone) for name, group in super().groups().items()}
 
     def start_training(self) -> None:
         super().start_training()

@@ -14,7 +14,7 @@ from dgsweep_trainers.state.tensors import buffer_slots, drop_buffers, trainable
 from dgsweep_trainers.state.weights import Weights
 from dgsweep_trainers.streams import stream, stream_seed
 from dgsweep_trainers.training.averaged_state import AveragedState
-from dgsweep_trainers.training.best import Best
+from dgsweep_trainers.training.best import BestState
 from dgsweep_trainers.validation import EarlyStopping
 
 
@@ -24,13 +24,11 @@ class Loop:
         self.learner = learner.to(self.job.runtime.device, self.job.runtime.dtype)
         self.settings = settings = settings or self.job.settings
         if settings.averaging == "swad":
-            # It has its own rule for stopping.
+            # SWAD has its own rule for stopping.
             self.settings = settings.model_copy(update={"patience": None})
-        self.optimisers = {
-            name: Optimiser(group, settings) for name, group in self.groups().items()
-        }
+        self.optimisers = {name: Optimiser(each, settings) for name, each in self.groups().items()}
         self.stopping_states = [EarlyStopping() for _ in self.job.members]
-        self.best = Best(learner)
+        self.best = BestState(learner)
         self._buffer_slots = {name for name, _ in buffer_slots(learner)}
         self.epoch = self.step_in_epoch = 0
         self.steps_per_epoch = len(learner.batches(0, 0))
@@ -73,7 +71,7 @@ class Loop:
                 self.restore(member, values)
 
     def restore(self, member: int, values: Weights) -> None:
-        """Returns a member to an earlier state, in which some buffers may not yet have been set."""
+        """Returns a member to an earlier state, and removes the buffers that were set since."""
         self.learner.load_member(member, values)
         if len(self.job.members) == 1:
             drop_buffers(self.learner, values, self._buffer_slots)
@@ -113,14 +111,17 @@ class Loop:
         return stream(seed, purpose, self.job.domains, self.epoch, self.step_in_epoch)
 
     def charge_time(self) -> None:
-        """Shares the time since the last call among the members still training."""
+        """Divides the time since the last call among the members still training."""
         previous, self._clock = self._clock, time.perf_counter()
-        for member in self.learner.members:
-            self.stopping_states[member].seconds += (self._clock - previous) / len(
-                self.learner.members
-            )
+        for stopping in self._active():
+            stopping.seconds += (self._clock - previous) / len(self.learner.members)
+
+    def _active(self) -> list[EarlyStopping]:
+        """Returns the early-stopping state at each position of the model axis."""
+        return [self.stopping_states[member] for member in self.learner.members]
 
     def _admit_unfrozen(self) -> None:
+        """Starts to track the best and averaged values of any parameter that has been unfrozen."""
         for name, parameter in trainable(self.learner).items():
             self.best.admit(name, parameter)
             self.averaging.admit(name, parameter)
@@ -138,34 +139,31 @@ class Loop:
 
     @torch.no_grad()
     def _validate(self) -> None:
-        learner = self.learner
-        learner.eval()
-        learner.before_evaluation()
-        each_scores = learner.validation_scores()
+        scores = self._validation_scores()
         train_losses = (self.loss_sum / self.updates).tolist()
         self.loss_sum.zero_()
         self.updates = 0
-        for position, (member, scores) in enumerate(zip(learner.members, each_scores, strict=True)):
-            if self.stopping_states[member].observe(train_losses[position], scores, self.settings):
+        for position, stopping in enumerate(self._active()):
+            if stopping.observe(train_losses[position], scores[position], self.settings):
                 self.best.keep(position)
         self.stopping_states[0].stopped |= self.averaging.has_ended()
         self.charge_time()
 
-    def _validation_loss(self) -> float:
-        """Part-way through an epoch."""
+    def _validation_scores(self) -> list[dict[str, float]]:
         self.learner.eval()
         self.learner.before_evaluation()
-        [scores] = self.learner.validation_scores()
+        return self.learner.validation_scores()
+
+    def _validation_loss(self) -> float:
+        """Validates part-way through an epoch, and goes back to training mode."""
+        [scores] = self._validation_scores()
         self.start_training()
         return scores["loss"]
 
     def _drop_stopped_members(self) -> bool:
-        """Says whether any member is left."""
-        members = self.learner.members
-        going = [
-            at for at, member in enumerate(members) if not self.stopping_states[member].stopped
-        ]
-        if 0 < len(going) < len(members):
+        """Removes stopped members from the model axis, and returns whether any is left."""
+        going = [at for at, stopping in enumerate(self._active()) if not stopping.stopped]
+        if 0 < len(going) < len(self.learner.members):
             self._admit_unfrozen()
             self.learner.keep(going)
             self.loss_sum = self.loss_sum[going]

@@ -1,4 +1,4 @@
-"""Trains a stack of stages and collects what each was asked to leave behind."""
+"""Trains a stack of stages, and collects the results that were requested of each."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""The memory of an encoder's pass, from which it decides how much to recompute."""
+"""Estimates the memory of an encoder's pass, to decide how much of it to recompute."""
 
 import math
 from dataclasses import dataclass
@@ -20,17 +20,20 @@ _BACKWARD = 2
 
 @dataclass(frozen=True)
 class Recomputation:
-    """What a pass does not keep for its backward pass."""
+    """What a pass recomputes in its backward pass, and so does not keep.
 
-    # So many of the lowest layers keep only their inputs.
+    Attributes:
+        layers: How many of the lowest layers keep only their inputs.
+        attention: Whether only one piece of a layer's attention weights exists at a time.
+    """
+
     layers: int = 0
-    # Whether, even within a layer, only one piece of the attention weights exists at a time.
     attention: bool = False
 
 
 @dataclass(frozen=True)
 class Activations:
-    """Bytes for texts of these lengths."""
+    """The bytes that a pass over texts of these lengths takes."""
 
     lengths: np.ndarray
     layers: int
@@ -40,7 +43,7 @@ class Activations:
     device: str
 
     def to_recompute(self, room: float, every_layer: bool) -> Recomputation:
-        """As little as lets the pass fit in `room`."""
+        """Returns the least recomputation that lets the pass fit in `room` bytes."""
         layers = math.ceil(max(0, self.kept - room) / self.layer)
         if room < self.recomputed:
             return Recomputation(self.layers, attention=self.device == "cpu")
@@ -50,22 +53,22 @@ class Activations:
         return self.device != "cpu" or room >= _GAPS * self._least_if_packed
 
     def held(self, recomputed: Recomputation) -> float:
-        """Between the pass and its backward pass."""
+        """Returns the bytes held between the pass and its backward pass."""
         return self._inputs + (self.layers - recomputed.layers) * self.layer
 
     @property
     def kept(self) -> float:
-        """If nothing is recomputed."""
+        """The peak if nothing is recomputed."""
         return self.recomputed + (self.layers - 1) * self.layer
 
     @property
     def recomputed(self) -> float:
-        """If each layer is, from its input."""
+        """The peak if each layer is recomputed from its input."""
         return self._inputs + _BACKWARD * self.layer
 
     @property
     def least(self) -> float:
-        """If attention is too, a piece at a time, in a heap without gaps."""
+        """The peak if attention is also recomputed in pieces, in a heap without gaps."""
         longest = int(self.lengths.max())
         # A model that cannot be packed keeps all the layers of one piece instead.
         tokens = min(self.lengths.sum(), max(longest, PIECE_TOKENS[self.device]))
@@ -88,9 +91,8 @@ class Activations:
     @property
     def _inputs(self) -> float:
         # The embeddings keep as much as three layers' inputs.
-        return (
-            (self.layers + 3) * float(self.lengths.sum()) * self.width * max(4, self.number_bytes)
-        )
+        numbers = (self.layers + 3) * float(self.lengths.sum()) * self.width
+        return numbers * max(4, self.number_bytes)
 
     def _bytes(self, tokens: float, weights: float) -> float:
         unit = _PER_UNIT * self.number_bytes + _FLOAT32_PER_UNIT * max(4, self.number_bytes)

@@ -24,10 +24,11 @@ from dgsweep_trainers.job import Job
 
 
 class Encoder(Backbone):
-    """Spends no work on a batch's padding. The BERT family runs packed, and any other model runs
-    as pieces of similar length; neither changes which examples share a gradient.
+    """Runs a pretrained encoder, with almost no work spent on padding.
 
-    What does not fit in memory is recomputed in the backward pass, with the same dropout masks.
+    The BERT family runs packed, and any other model runs in pieces of similar length. Neither
+    changes which examples share a gradient. What does not fit in memory is recomputed in the
+    backward pass, with the same dropout masks.
     """
 
     token_budget = 4096
@@ -35,19 +36,13 @@ class Encoder(Backbone):
     def __init__(self, job: Job) -> None:
         super().__init__()
         assert isinstance(job.architecture, settings.Encoder)
-        self._settings, self._runtime, self.process_group = (
-            job.architecture,
-            job.runtime,
-            job.runtime.process_group,
-        )
+        self._settings, self._runtime = job.architecture, job.runtime
+        self.process_group = job.runtime.process_group
         self.model = load_model(job.architecture).to(job.runtime.device, job.runtime.dtype)
         self.width = self.model.config.hidden_size
         self._packed = PackedEncoder.of(self.model, job.architecture, job.runtime)
         self._held_bytes = 0.0
         self._heap = Heap(job.runtime.activation_bytes if job.runtime.device.type == "cpu" else inf)
-
-    def prepare(self, texts: Texts) -> Texts:
-        return texts
 
     def word_vectors(self) -> nn.Parameter:
         return self.model.get_input_embeddings().weight
@@ -61,13 +56,10 @@ class Encoder(Backbone):
         self._free_activations()
 
     def forward(self, batch: Texts) -> Tensor:
-        texts = batch[0]
-        return self.process_group.shared_pass(
-            lambda rows: self._encode(texts[rows]), texts.lengths
-        )[None]
+        return self.process_group.shared_pass(self._encode, batch[0])[None]
 
     def _encode(self, texts: Texts) -> Tensor:
-        """`texts` come longest first."""
+        """Returns the features, [texts, width], of texts that are sorted longest first."""
         self._heap.trim_if_grown()
         encode = self._packed or self._in_pieces
         if not torch.is_grad_enabled():
@@ -93,7 +85,7 @@ class Encoder(Backbone):
         self._held_bytes = 0.0
 
     def _in_pieces(self, texts: Texts, recomputed: Recomputation) -> Tensor:
-        """The pieces keep the order of the texts."""
+        """Runs the stock model on pieces of similar length, which keep the order of the texts."""
         encode: Callable[..., Tensor] = self._stock_pass
         if recomputed.layers:
             # One piece's activations at a time, which works for any model. It replays the dropout

@@ -68,7 +68,7 @@ class PackedEncoder:
         self._first_position = model.config.pad_token_id + 1 if kind in _ROBERTA_FAMILY else 0
 
     def __call__(self, texts: Texts, recomputed: Recomputation) -> Tensor:
-        """`texts` come longest first."""
+        """Returns the features, [texts, width], of texts that are sorted longest first."""
         width = self._model.config.hidden_size
         packing = packing_of(texts.lengths, self._heads, width, self._runtime)
         packing.recomputes = recomputed.attention
@@ -95,27 +95,27 @@ class PackedEncoder:
 
     def _apply(self, layer: _Layer, x: Tensor, packing: Packing, firsts_only: bool) -> Tensor:
         dtype, low = x.dtype, x.to(self._runtime.compute_dtype)
-        rate = layer.attention_dropout * self._model.training
+        rate = layer.attention_dropout if self._model.training else 0.0
         if firsts_only:
             x = x[self._runtime.tensor(packing.starts)]
-            asking, kv = x.to(low.dtype), _linear(low, layer.key, layer.value)
-            mixed = packing.attend_from_firsts(_linear(asking, layer.query), kv, rate)
+            firsts, kv = x.to(low.dtype), _linear(low, layer.key, layer.value)
+            mixed = packing.attend_from_firsts(_linear(firsts, layer.query), kv, rate)
         else:
             mixed = packing.attend_from_all(_linear(low, layer.query, layer.key, layer.value), rate)
-        merged = self._dropout(
-            _linear(mixed, layer.merge), layer.output_dropout * (not self._is_distilbert)
-        )
+        merged = _linear(mixed, layer.merge)
+        if not self._is_distilbert:
+            merged = self._dropout(merged, layer.output_dropout)
         x = layer.attention_norm(x + merged.to(dtype))
         hidden = layer.activation(_linear(x.to(low.dtype), layer.expand))
         output = self._dropout(_linear(hidden, layer.contract), layer.output_dropout)
         return layer.output_norm(x + output.to(dtype))
 
     def _dropout(self, x: Tensor, rate: float) -> Tensor:
-        return dropped(x, rate * self._model.training)
+        return dropped(x, rate) if self._model.training else x
 
 
 def _linear(x: Tensor, *layers: nn.Linear) -> Tensor:
-    """Several layers side by side, as one product in the input's precision."""
+    """Applies several layers side by side, as one product in the input's precision."""
     weights = [layer.weight.to(x.dtype) for layer in layers]
     bias = torch.cat([layer.bias for layer in layers]).to(x.dtype)
     return F.linear(x, torch.cat(weights) if len(layers) > 1 else weights[0], bias)

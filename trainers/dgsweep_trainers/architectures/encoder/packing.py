@@ -1,4 +1,4 @@
-"""Two ways for texts to lie end to end, and to attend each within itself."""
+"""Two layouts of texts end to end, and self-attention within each text for both."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from dgsweep_trainers.architectures.encoder.activations import PIECE_WEIGHTS
 from dgsweep_trainers.architectures.word_level.layers import keep_mask
 from dgsweep_trainers.devices.runtime import Runtime
+from dgsweep_trainers.devices.torch_private import flash_attention
 from dgsweep_trainers.examples import spans, starts_of
 
 # Texts are padded to a multiple of this, and those of one length attend together.
@@ -23,7 +24,7 @@ _TOTAL_STEP = 128
 
 
 class Packing(ABC):
-    """The texts come longest first. Spare rows after the last one round the total up."""
+    """A layout of texts, longest first, with spare rows at the end that round the total up."""
 
     # Whether the attention weights are computed again in the backward pass, and not kept.
     recomputes = False
@@ -43,7 +44,7 @@ class Packing(ABC):
 
     @abstractmethod
     def means(self, x: Tensor) -> Tensor:
-        """Of each text's real rows."""
+        """Returns the mean of each text's real rows, [texts, width]."""
 
 
 def packing_of(lengths: np.ndarray, heads: int, width: int, runtime: Runtime) -> Packing:
@@ -90,8 +91,7 @@ class Unpadded(Packing):
     def _attend(
         self, query: Tensor, key: Tensor, value: Tensor, bounds: Tensor, longest: int, rate: float
     ) -> Tensor:
-        # torch.nn.attention.varlen wraps this kernel, but has no dropout.
-        return torch.ops.aten._flash_attention_forward(
+        return flash_attention(
             query, key, value, bounds, self._bounds, longest, self._longest, rate, False, False
         )[0].flatten(1)
 
@@ -133,10 +133,10 @@ class InGroups(Packing):
         return _attend(query, key, value, barrier, dropout)
 
     def attend_from_firsts(self, queries: Tensor, kv: Tensor, dropout: float) -> Tensor:
-        each_asking, mixed = queries.split([len(barrier) for barrier in self._barriers]), []
-        groups = zip(kv.split(self._sizes), each_asking, self._barriers, strict=False)
-        for rows, asking, barrier in groups:
-            [query] = self._by_head(asking, (len(asking), 1), parts=1)
+        by_group, mixed = queries.split([len(barrier) for barrier in self._barriers]), []
+        groups = zip(kv.split(self._sizes), by_group, self._barriers, strict=False)
+        for rows, own_queries, barrier in groups:
+            [query] = self._by_head(own_queries, (len(own_queries), 1), parts=1)
             key, value = self._by_head(rows, barrier.shape, parts=2)
             mixed.append(_attend(query, key, value, barrier, dropout))
         return torch.cat(mixed)
@@ -148,9 +148,8 @@ class InGroups(Packing):
 
     def _by_head(self, rows: Tensor, shape: tuple[int, ...], parts: int) -> tuple[Tensor, ...]:
         """Cuts [texts × length, parts × width] into `parts` of [texts, heads, length, size]."""
-        return (
-            rows.view(*shape, parts, self._heads, -1).permute(2, 0, 3, 1, 4).contiguous().unbind()
-        )
+        by_head = rows.view(*shape, parts, self._heads, -1)
+        return by_head.permute(2, 0, 3, 1, 4).contiguous().unbind()
 
 
 def dropped(x: Tensor, rate: float) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor, nn
+from torch import nn
 
 # Small enough for tanh to be linear, to six digits, on any likely logit.
 _SCALE = 2.0**-12
@@ -14,7 +14,7 @@ _TOLERANCE = 1e-3
 
 @torch.no_grad()
 def stock_classifier(encoder: Any, head: nn.Linear, labels: Sequence[str]) -> Any | None:
-    """None if the stock classifier cannot compute the head on the first token's state.
+    """Returns a stock classifier that computes the head on the first token, or None if none can.
 
     Most stock classifiers put one more layer before their head, with tanh, ReLU or GELU. For each
     of those f(x) − f(−x) is proportional to a small x, so that layer can pass the logits through.
@@ -38,13 +38,11 @@ def stock_classifier(encoder: Any, head: nn.Linear, labels: Sequence[str]) -> An
     tokens = torch.arange(5, 21).view(2, -1)
     wanted = head(encoder(input_ids=tokens)[0][:, 0])
     for slope in (2, 1):
-        if _copy_head(head, layers, slope) and _is_close(model(input_ids=tokens).logits, wanted):
+        if _copy_head(head, layers, slope) and torch.allclose(
+            model(input_ids=tokens).logits, wanted, atol=_TOLERANCE
+        ):
             return model
     return None
-
-
-def _is_close(found: Tensor, wanted: Tensor) -> bool:
-    return torch.allclose(found, wanted, atol=_TOLERANCE)
 
 
 def _copy_head(head: nn.Linear, layers: list[nn.Linear], slope: int) -> bool:

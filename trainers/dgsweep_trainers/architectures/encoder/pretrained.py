@@ -10,7 +10,7 @@ from dgsweep_trainers.model_files import model_folder
 
 
 def is_text_encoder(model: Any) -> bool:
-    """Whether it gives a state per token, and the first depends on the last.
+    """Returns whether the model gives a state per token, of which the first depends on the last.
 
     A decoder's first token sees nothing of the text, so it would train to chance.
     """
@@ -24,7 +24,7 @@ def is_text_encoder(model: Any) -> bool:
 
 
 def positions(model: Any) -> int | None:
-    """The most tokens that the model has positions for, if it has a limit."""
+    """Returns the most tokens that the model has positions for, or None if it has no limit."""
     table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
     # RoBERTa numbers its positions from after the padding index.
     padding = getattr(table, "padding_idx", None)
@@ -35,7 +35,7 @@ def positions(model: Any) -> int | None:
 
 
 def load_model(chosen: Encoder) -> Any:
-    """The pretrained encoder alone, with the dropout that the settings ask for."""
+    """Loads the pretrained encoder alone, with the dropout that the settings ask for."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     folder, trust = model_folder(chosen.model, chosen.revision), chosen.trust_remote_code

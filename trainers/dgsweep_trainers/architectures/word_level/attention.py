@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dgsweep_trainers.architectures.word_level.products import refuse_second_derivatives
+from dgsweep_trainers.devices.torch_private import softmax_backward
 
 # A piece has a fixed cost, which this many tokens repay.
 _TOKENS_PER_PIECE = 1024
@@ -25,13 +26,13 @@ class Piece:
     padding: Tensor  # [models, texts, tokens]
 
     def of(self, x: Tensor) -> Tensor:
-        """Its part of [models, all tokens, ...], as a view [models, texts, tokens, ...]."""
+        """Returns its part of [models, all tokens, ...], as a view [models, texts, tokens, ...]."""
         shape = self.padding.shape[1:]
         return x.narrow(1, self.start, shape.numel()).unflatten(1, shape)
 
 
 def piece_shapes(lengths: np.ndarray) -> list[tuple[int, int]]:
-    """The texts and tokens of each piece, for texts whose lengths descend."""
+    """Returns the numbers of texts and tokens in each piece, for lengths in descending order."""
     longest = int(lengths[0])
     count = min(len(lengths), max(1, len(lengths) * longest // _TOKENS_PER_PIECE))
     return [
@@ -90,9 +91,7 @@ class Attention(torch.autograd.Function):
             d_weights = torch.bmm(value, d_mixed.mT)
             if mask is not None:
                 d_weights.view(len(gradient), *mask.shape[1:]).mul_(mask)
-            d_by_key = torch.ops.aten._softmax_backward_data(
-                d_weights.transpose(0, 1), by_key, 0, by_key.dtype
-            )
+            d_by_key = softmax_backward(d_weights.transpose(0, 1), by_key, 0, by_key.dtype)
             d_scores, scale = d_weights.copy_(d_by_key.transpose(0, 1)), query.shape[-1] ** -0.5
             d_query.baddbmm_(d_scores.mT, key, beta=0, alpha=scale)
             d_key.baddbmm_(d_scores, query, beta=0, alpha=scale)

@@ -34,13 +34,13 @@ class WordLevel(Backbone):
 
     @abstractmethod
     def encode(self, words: Words, gates: Gates) -> Tensor:
-        """Features before the "features" gate."""
+        """Returns the features, [models, batch, width], before the "features" gate."""
 
     @abstractmethod
     def protection(self, used: Gates) -> dict[str, Tensor]:
-        """How far earlier domains claim each parameter, from 0 to 1, given the units they use.
+        """Returns how far HAT protects each parameter, from 0 to 1, given the units in use.
 
-        A parameter left out belongs wholly to the first domain.
+        A parameter that is left out is wholly fixed after the first domain.
         """
 
     def forward(self, words: Words, gates: Gates | None = None) -> Tensor:
@@ -48,7 +48,7 @@ class WordLevel(Backbone):
         return gated(features, gates or {}, "features")
 
     def under_each(self, words: Words, each_gates: Sequence[Gates]) -> list[Tensor]:
-        """The features under several sets of gates."""
+        """Returns the features under each of several sets of gates."""
         if self.gates_within:
             return [self(words, gates) for gates in each_gates]
         features = self(words)

@@ -32,7 +32,7 @@ class CNN(WordLevel):
         self.filters = shape.filters
         self.width = shape.filters * shape.widths
         self.gate_sizes = {"features": self.width}
-        # The more texts at once, the fewer times a word is met anew.
+        # A word is convolved once per pass, so larger passes do less work.
         self.token_budget = 2**24 // max(shape.filters, 128)
         kernels, biases = [], []
         for width in self.widths:

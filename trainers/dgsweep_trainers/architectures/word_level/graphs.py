@@ -12,10 +12,11 @@ _CALLS_BEFORE_RECORDING = 4
 Function = Callable[..., tuple[Tensor, ...]]
 
 
-class Replayed:
-    """Wraps a function of tensors that needs no autograd and leaves its inputs as they are.
+class CudaGraphed:
+    """Runs a function of tensors as a CUDA graph, once its input shapes repeat.
 
-    Only one shape's graph is kept, as each holds memory of its own.
+    The function must need no autograd, and must not change its inputs. Only one shape's graph is
+    kept, as each holds memory of its own.
     """
 
     def __init__(self, function: Function) -> None:
@@ -48,8 +49,10 @@ class Replayed:
         return tuple(output.clone() for output in self._outputs)
 
     def _record(self, tensors: Sequence[Tensor]) -> None:
-        """The new graph takes over the old one's memory. torch.cuda.graph would empty the
-        allocator's cache each time."""
+        """Records a graph in the previous one's memory pool.
+
+        torch.cuda.graph would empty the allocator's cache each time.
+        """
         self._recorded_shape, self._outputs = None, ()
         self._inputs = [tensor.detach().clone() for tensor in tensors]
         graph, pool = torch.cuda.CUDAGraph(), self._graph.pool() if self._graph else None
@@ -66,11 +69,11 @@ class Replayed:
         self._graph, self._recorded_shape = graph, self._latest_shape
 
 
-_every: WeakSet[Replayed] = WeakSet()
+_every: WeakSet[CudaGraphed] = WeakSet()
 
 
 def forget_graphs() -> None:
-    """Frees their memory, as the next stack will have other shapes."""
+    """Frees the memory of every graph, as the next stack will have other shapes."""
     for function in _every:
         function.forget()
 

@@ -48,7 +48,7 @@ class Linear(nn.Module):
 
 
 class Head(Linear):
-    """Logits. Two classes share one sigmoid logit, as in the SDA paper; the other is zero."""
+    """The output layer. Two classes share one logit, as in the SDA paper, and the other is zero."""
 
     def __init__(self, draw: Initialiser, inputs: int, classes: int) -> None:
         super().__init__(draw, inputs, 1 if classes == 2 else classes)
@@ -73,7 +73,10 @@ class LayerNorm(nn.Module):
 
 
 def keep_mask(like: Tensor, rate: float, generator: torch.Generator | None = None) -> Tensor:
-    """A scaled dropout mask. Cutting 64-bit draws in four is five times faster than bernoulli_."""
+    """Returns a scaled dropout mask.
+
+    Cutting 64-bit draws in four is five times faster than bernoulli_.
+    """
     size = like.numel()
     bits = torch.empty((size + 3) // 4, dtype=torch.int64, device=like.device)
     draws = bits.random_(-(2**63), None, generator=generator).view(torch.int16)[:size]

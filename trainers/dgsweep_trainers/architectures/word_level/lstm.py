@@ -33,7 +33,7 @@ class LSTM(WordLevel):
         self.bias = self.draw.uniform(bound, 1, 4 * hidden)
 
     def states(self, words: Words, gates: Gates) -> Tensor:
-        """The state after each token, as [models, batch, tokens, hidden], before its gate."""
+        """Returns the state after each token, [models, batch, tokens, hidden], before its gate."""
         vectors = words.vectors.to(self.runtime.compute_dtype)
         recurrent = gated(self.recurrent, gates, "features")
         if suits_library(recurrent):

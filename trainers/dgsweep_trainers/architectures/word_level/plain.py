@@ -41,15 +41,12 @@ class WordNetwork(Backbone):
             is_real: A boolean mask, [texts, tokens], that is false at padding.
         """
 
-    def prepare(self, texts: Texts) -> Texts:
-        return texts
-
     def word_vectors(self) -> nn.Parameter:
         assert isinstance(self.embedding.weight, nn.Parameter)
         return self.embedding.weight
 
     def new_head(self, classes: int) -> nn.Module:
-        # The loop would move it too late for a Fisher that a method takes while it is built.
+        # A method's `__init__` may run the network, which must then be on its device.
         self.to(self._runtime.device, self._runtime.dtype)
         return nn.Linear(self.width, classes).to(self._runtime.device, self._runtime.dtype)
 

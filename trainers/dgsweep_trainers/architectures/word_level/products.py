@@ -9,12 +9,12 @@ from torch.nn import functional as F
 
 
 def is_shared(weight: Tensor) -> bool:
-    """Whether all models are views of one, as when the Fisher puts examples on the model axis."""
+    """Returns whether all models are views of one, as they are when the Fisher is measured."""
     return len(weight) > 1 and weight.stride(0) == 0
 
 
 def refuse_second_derivatives(network: str) -> None:
-    """For a backward pass that is written out by hand, which autograd cannot go through."""
+    """Raises if a hand-written backward pass is itself being differentiated."""
     # A backward pass records a graph only if it was called with `create_graph`.
     if torch.is_grad_enabled():
         raise ValueError(
@@ -50,7 +50,7 @@ class _SharedProduct(torch.autograd.Function):
 
 
 def summed_rows(table: Tensor, rows: Tensor, factors: Tensor | None = None) -> Tensor:
-    """Σₖ factors[..., k] · table[rows[..., k]], accumulated in at least float32."""
+    """Returns Σₖ factors[..., k] · table[rows[..., k]], accumulated in at least float32."""
     factors = None if factors is None else factors.flatten(0, -2)
     sums = F.embedding_bag(rows.flatten(0, -2), table, mode="sum", per_sample_weights=factors)
     return sums.unflatten(0, rows.shape[:-1])
@@ -74,7 +74,7 @@ def summed_by_key(
 
 
 def _grouped(keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The order that sorts the keys, and where each key starts in it."""
+    """Returns the order that sorts the keys, and where each key starts in that order."""
     if keys.is_cpu:
         # NumPy sorts small integers by radix, nine times faster.
         order = torch.from_numpy(

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgsweep_trainers.architectures.word_level.graphs import Replayed
+from dgsweep_trainers.architectures.word_level.graphs import CudaGraphed
 from dgsweep_trainers.architectures.word_level.products import is_shared, refuse_second_derivatives
+from dgsweep_trainers.devices.torch_private import lstm, sigmoid_backward, tanh_backward
 
 
 def suits_library(weight: Tensor) -> bool:
@@ -23,7 +24,7 @@ def library_recurrence(inputs: Tensor, weight: Tensor, recurrent: Tensor, bias: 
     start = [inputs.new_zeros(1, inputs.shape[2], recurrent.shape[2])] * 2
     second_bias, learning = inputs.new_zeros(bias.shape[-1]), torch.is_grad_enabled()
     states = [
-        torch.lstm(x, start, [*weights, second_bias], True, 1, 0.0, learning, False, False)[0]
+        lstm(x, start, [*weights, second_bias], True, 1, 0.0, learning, False, False)[0]
         for x, *weights in zip(*parts, strict=True)
     ]
     return torch.stack(states)
@@ -49,7 +50,7 @@ class Recurrence(torch.autograd.Function):
         return _backward(gradients[0], *ctx.saved_tensors)
 
 
-@Replayed
+@CudaGraphed
 def _forward(projections: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
     steps, hidden = len(projections), weight.shape[1]
     gates = projections.clone(memory_format=torch.contiguous_format)
@@ -67,25 +68,25 @@ def _forward(projections: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
     return states, gates, cells, squashed
 
 
-@Replayed
+@CudaGraphed
 def _backward(gradient: Tensor, weight: Tensor, *saved: Tensor) -> tuple[Tensor, ...]:
     states, gates, cells, squashed = saved
     hidden = weight.shape[1]
     admit, forget, candidate, output = gates.split(hidden, dim=-1)
     # Every factor that does not depend on later steps is computed for all steps at once.
-    sigmoid, tanh = torch.ops.aten.sigmoid_backward, torch.ops.aten.tanh_backward
     local = [
-        sigmoid(candidate, admit),
-        sigmoid(cells[:-1], forget),
-        tanh(admit, candidate),
-        sigmoid(squashed, output),
+        sigmoid_backward(candidate, admit),
+        sigmoid_backward(cells[:-1], forget),
+        tanh_backward(admit, candidate),
+        sigmoid_backward(squashed, output),
     ]
     d_gates = torch.stack(local, dim=-2)
     d_flat = d_gates.flatten(-2)
     d_states = gradient.clone(memory_format=torch.contiguous_format)
     d_cell = torch.zeros_like(cells[0])
     d_cell_by_block, transposed = d_cell.unsqueeze(-2), weight.mT.contiguous()
-    blocks = (d_states, tanh(output, squashed), forget, d_gates[..., 3, :], d_gates[..., :3, :])
+    to_cells = tanh_backward(output, squashed)
+    blocks = (d_states, to_cells, forget, d_gates[..., 3, :], d_gates[..., :3, :])
     steps = zip(*(block.unbind() for block in (*blocks, d_flat)), strict=True)
     d_next = None
     for d_state, to_cell, forget_now, d_output, d_others, d_whole in reversed(list(steps)):

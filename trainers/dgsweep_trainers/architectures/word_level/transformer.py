@@ -58,7 +58,7 @@ class Transformer(WordLevel):
         for index, layer in enumerate(self.layers):
             assert isinstance(layer, Layer)
             if index == 0 and table.shape[1] < x.shape[1]:
-                # Words and places are fewer than tokens. Each brings half of the bias.
+                # Projecting the words and positions is cheaper. Each takes half of the bias.
                 qkv = spread_sums(product(table, layer.qkv.weight, layer.qkv.bias / 2), terms)
             else:
                 qkv = layer.qkv(x)
@@ -72,8 +72,12 @@ class Transformer(WordLevel):
         return as_given.to(self.runtime.dtype) / words.lengths[..., None]
 
     def _lay_out(self, words: Words) -> tuple[Tensor, list[Piece], Tensor]:
-        """Gives the texts from longest to shortest, their pieces, and each token's two rows in a
-        table of each model's words and then its places."""
+        """Sorts the texts by length and cuts them into pieces.
+
+        Returns:
+            The order of the texts, the pieces, and each token's two rows in a table that holds each
+                model's word vectors and then its position vectors.
+        """
         (models, distinct), longest = words.ids.shape, words.positions.shape[-1]
         descending = np.argsort(-words.host_lengths, axis=1, kind="stable")
         lengths = np.take_along_axis(words.host_lengths, descending, axis=1).max(axis=0)

@@ -36,7 +36,7 @@ class Words:
         return torch.cat([self.positions, padding], dim=2)
 
     def blanked(self, tokens: Tensor) -> "Words":
-        """The marked tokens keep their places, and read the zero vector."""
+        """Returns the batch with the zero vector at the marked tokens."""
         return replace(self, positions=torch.where(tokens, self._own_padding(), self.positions))
 
     def _own_padding(self) -> Tensor:
@@ -51,7 +51,7 @@ def spread(per_word: Tensor, positions: Tensor) -> Tensor:
 
 
 def spread_sums(per_word: Tensor, terms: Tensor) -> Tensor:
-    """As `spread`, where the last axis of `terms` lists several rows to add up."""
+    """Works as `spread` does, but sums the rows that the last axis of `terms` lists."""
     return _SpreadSums.apply(per_word, terms.contiguous())
 
 
@@ -69,9 +69,10 @@ class _SpreadSums(torch.autograd.Function):
 
 
 class WordTable(nn.Module):
-    """A word outside the training text gets no gradient, pull or decay, so it needs no parameter.
+    """Holds a parameter for each word of the stage's training text.
 
-    Such a word keeps the vector that an earlier stage left, or else its first vector.
+    Any other word gets no gradient, penalty or decay. It keeps the vector that an earlier stage
+    left, or else its initial vector.
     """
 
     inherited: Tensor
@@ -113,7 +114,7 @@ class WordTable(nn.Module):
         )
 
     def read(self, ids: np.ndarray) -> Tensor:
-        """The vectors of any words, without gradient. One member may serve many rows of `ids`."""
+        """Returns any words' vectors, without gradient. One member may serve all rows of `ids`."""
         tensor, members = self._runtime.tensor, len(self.rows)
         # The members' texts share most of their words, whose first vectors are sent only once.
         words, places = np.unique(ids, return_inverse=True)
@@ -125,7 +126,7 @@ class WordTable(nn.Module):
         return vectors.flatten(0, 1).index_select(0, tensor(places.ravel())).unflatten(0, ids.shape)
 
     def portable(self, rows: Tensor) -> Weights:
-        """One member's rows with those it inherited, in order of word id."""
+        """Returns one member's rows and those that it inherited, in order of word id."""
         ids, order = torch.from_numpy(np.concatenate([self.ids, self._inherited_ids])).sort()
         return {WORD_IDS: ids, WORD_ROWS: torch.cat([rows[0], self.inherited[0].cpu()])[order]}
 
@@ -161,7 +162,7 @@ class WordTable(nn.Module):
 
 
 def _distinct_words(texts: Texts, vocabulary: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each model's distinct word ids, and where each token stands among all of them."""
+    """Returns each model's distinct word ids, and each token's index among all of them."""
     # Models with one seed read the same batch, which is sorted only once.
     seen: dict[bytes, int] = {}
     batches = enumerate(np.hstack([texts.starts, texts.lengths]))
