@@ -113,6 +113,14 @@ def test_the_readme_is_short_and_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in text] == []
 
 
+def test_the_contributors_page_names_real_files():
+    text = (ROOT / "CONTRIBUTING.md").read_text()
+    to_write = re.findall(r"new file,\s+`(.*?)`", text)
+    paths = re.findall(r"`((?:orchestrator|trainers|tests)/[\w/.]+)`", text)
+    needed = [Path(path).parent if path in to_write else path for path in paths]
+    assert [path for path in needed if not (ROOT / path).exists()] == []
+
+
 def test_the_architecture_page_matches_the_tree():
     text = (ROOT / "docs" / "architecture.md").read_text()
     packages = [ROOT / "orchestrator" / "dgsweep", ROOT / "trainers" / "dgsweep_trainers"]
