@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from dgsweep_trainers.architectures.encoder import packing
+from dgsweep_trainers.architectures.encoder.network import Encoder
 from dgsweep_trainers.catalog import METHODS
 from dgsweep_trainers.examples import Texts
 from dgsweep_trainers.job import Request
@@ -53,6 +54,31 @@ def test_features_and_gradients_are_the_stock_models(tiny_model, kind, pooling, 
         features.sin().sum().backward()
     for name, parameter in backbone.model.named_parameters():
         torch.testing.assert_close(parameter.grad, stock.get_parameter(name).grad, **close)
+
+
+@pytest.mark.parametrize("change", ["none", "wrap", "hook", "patch", "drop a layer"])
+def test_changes_to_the_layers_of_a_packed_model_take_effect(tiny_model, change):
+    backbone = build(on_device(encoder_job(tiny_model()), "cpu")).backbone.eval()
+    layers, texts = backbone.model.encoder.layer, ragged_texts([9, 20, 4])
+    attention, before = layers[0].attention.self, backbone(texts[None])[0]
+    if change == "wrap":
+        attention.value = torch.nn.Sequential(attention.value, torch.nn.ReLU()).eval()
+    elif change == "hook":
+        attention.value.register_forward_hook(lambda module, inputs, output: -output)
+    elif change == "patch":
+        attention.value.forward = lambda x: x
+    elif change == "drop a layer":
+        del layers[-1]
+    assert backbone._packed.is_faithful() == (change == "none")
+    after = backbone(texts[None])[0]
+    assert torch.equal(after, before) == (change == "none")
+    torch.testing.assert_close(after, stock_features(backbone.model, texts), atol=1e-9, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["erm", "fish", "moe", "causal", "dann"])
+def test_built_in_methods_keep_the_packed_pass(tiny_model, method, monkeypatch):
+    monkeypatch.delattr(Encoder, "_in_pieces")
+    train(encoder_job(tiny_model(), method, epochs=2, head_epochs=1))
 
 
 @pytest.mark.parametrize("kind", ["bert", "distilbert"])

@@ -50,3 +50,8 @@ def own_buffers(module: nn.Module) -> dict[str, Tensor | None]:
 
 def is_persistent(module: nn.Module, buffer: str) -> bool:
     return buffer not in _find(module, "_non_persistent_buffers_set")
+
+
+def has_hooks(module: nn.Module) -> bool:
+    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    return any(_find(module, kind) for kind in kinds)

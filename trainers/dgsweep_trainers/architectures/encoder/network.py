@@ -61,7 +61,7 @@ class Encoder(Backbone):
     def _encode(self, texts: Texts) -> Tensor:
         """Returns the features, [texts, width], of texts that are sorted longest first."""
         self._heap.trim_if_grown()
-        encode = self._packed or self._in_pieces
+        encode = self._packed if self._packed and self._packed.is_faithful() else self._in_pieces
         if not torch.is_grad_enabled():
             return encode(texts, Recomputation())
         config, runtime = self.model.config, self._runtime

@@ -16,6 +16,7 @@ from dgsweep_trainers.architectures import settings
 from dgsweep_trainers.architectures.encoder.activations import Recomputation
 from dgsweep_trainers.architectures.encoder.packing import Packing, dropped, packing_of
 from dgsweep_trainers.devices.runtime import Runtime
+from dgsweep_trainers.devices.torch_private import has_hooks
 from dgsweep_trainers.examples import Texts
 
 
@@ -66,6 +67,27 @@ class PackedEncoder:
         model.pooler = None
         self._heads = model.config.num_attention_heads
         self._first_position = model.config.pad_token_id + 1 if kind in _ROBERTA_FAMILY else 0
+        self._as_loaded = self._structure()
+
+    def is_faithful(self) -> bool:
+        """Says whether this still computes what the model does, as it calls few of its modules.
+
+        A plug-in may have wrapped, replaced or hooked one, as LoRA does.
+        """
+        return self._structure() == self._as_loaded
+
+    def _structure(self) -> list[tuple[object, ...]]:
+        mode = self._model.training
+        return [
+            (
+                each,
+                type(each),
+                each.training == mode,
+                has_hooks(each),
+                *map(vars(each).get, ("forward", "p")),
+            )
+            for each in self._model.modules()
+        ]
 
     def __call__(self, texts: Texts, recomputed: Recomputation) -> Tensor:
         """Returns the features, [texts, width], of texts that are sorted longest first."""
