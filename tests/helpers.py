@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import yaml
@@ -107,6 +108,20 @@ def start(*arguments, **options):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **options,
     )
+
+
+def wait_until(condition, process=None):
+    """Polls with no deadline. Fails if `process`, which should bring it about, ends first."""
+    while not condition():
+        assert process is None or process.poll() is None, process.stdout.read()
+        time.sleep(0.02)
+
+
+def finish(process, status=0):
+    """Waits for a process from `start`, and returns its output."""
+    output = process.communicate()[0]
+    assert process.returncode == status, output
+    return output
 
 
 def predictions(out):

@@ -32,9 +32,7 @@ def test_plug_ins_reach_ray_workers_and_an_edit_undoes_just_their_stages():
     assert len(METHOD.splitlines()) < 30
     # As a script that has imported Ray already, and starts it twice.
     script = "import ray, dgsweep; dgsweep.run('s.yaml', overrides=['methods=erm'])"
-    subprocess.run(
-        [sys.executable, "-c", f"{script}; dgsweep.run('s.yaml')"], check=True, timeout=300
-    )
+    subprocess.run([sys.executable, "-c", f"{script}; dgsweep.run('s.yaml')"], check=True)
     assert len(set(predictions(Path("runs/s")).values())) == 3
     assert to_train() == 0
     Path("my_method.py").write_text(METHOD.replace("square()", "abs()"))

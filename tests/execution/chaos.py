@@ -31,25 +31,31 @@ from werkzeug.serving import make_server
 from dgsweep.datasets.demo import demo_reviews
 from dgsweep.store.store import Store
 from tests.aws import REGION, aws_environment
-from tests.helpers import SLOT, damaged, predictions, run, start, sweep_file
+from tests.helpers import SLOT, damaged, finish, predictions, run, start, sweep_file, wait_until
 from tests.own_data import save
 
 OUT = f"s3://results/sweep?region={REGION}"
 FAULTS = ("worker", "slot", "node", "driver", "sigterm", "s3", "disk", "record", "cache")
 RECORDS_BETWEEN_FAULTS = 4
+SECONDS_WITHOUT_PROGRESS = 1200
 
 
-def wait_until(condition, driver):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert driver.poll() is None, driver.stdout.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+def allow_time():
+    """Restarts the guard against a hang, for when this runs outside pytest."""
+
+    def give_up(*_):
+        raise TimeoutError("the run has made no progress")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(SECONDS_WITHOUT_PROGRESS)
 
 
-def finish(driver):
-    output = driver.communicate(timeout=600)[0]
-    assert driver.returncode == 0, output
+def add_node(cluster, **options):
+    """Tries again, because a node dies if a busy machine keeps its agents waiting for 15 s."""
+    for _ in range(2):
+        with contextlib.suppress(Exception):
+            return cluster.add_node(object_store_memory=10**8, **options)
+    return cluster.add_node(object_store_memory=10**8, **options)
 
 
 class FaultyS3:
@@ -58,19 +64,27 @@ class FaultyS3:
     def __init__(self):
         self._moto = DomainDispatcherApplication(create_backend_app)
         self.writes, self.allowed = Counter(), RECORDS_BETWEEN_FAULTS
-        self._failing = (0, "", ())
+        self._failing, self._failing_since = (0, "", ()), None
         self.refused = 0
 
     def fail(self, seconds, status, methods):
-        self._failing = (time.monotonic() + seconds, status, methods)
+        """The seconds count from the first such request, so that it is always refused."""
+        self._failing, self._failing_since = (seconds, status, methods), None
+
+    def _fails(self, method):
+        seconds, _, methods = self._failing
+        if method not in methods:
+            return False
+        since = self._failing_since = self._failing_since or time.monotonic()
+        return time.monotonic() - since < seconds
 
     def __call__(self, environ, start_response):
         is_record = environ["REQUEST_METHOD"] == "PUT" and environ["PATH_INFO"].endswith(".parquet")
         is_record &= "/records/" in environ["PATH_INFO"]
-        until, status, methods = self._failing
+        _, status, _ = self._failing
         key = Path(environ["PATH_INFO"]).stem
         held = is_record and not self.writes[key] and self.writes.total() >= self.allowed
-        if held or (time.monotonic() < until and environ["REQUEST_METHOD"] in methods):
+        if held or self._fails(environ["REQUEST_METHOD"]):
             self.refused += not held
             environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
             start_response("503 Slow Down" if held else status, [("Content-Length", "0")])
@@ -98,8 +112,7 @@ class Chaos:
 
     def terminate_driver(self):
         self.driver.terminate()
-        output = self.driver.communicate(timeout=300)[0]
-        assert self.driver.returncode == 128 + signal.SIGTERM, output
+        output = finish(self.driver, 128 + signal.SIGTERM)
         assert "Traceback" not in output and "SIGTERM received" not in output, output
 
     def damage_cache(self):
@@ -128,7 +141,7 @@ class Chaos:
         elif fault == "node":
             nodes = sorted(self._cluster.worker_nodes, key=lambda node: node.node_manager_port)
             self._cluster.remove_node(self._draws.choice(nodes), allow_graceful=False)
-            self._cluster.add_node(num_cpus=1, object_store_memory=10**8)
+            add_node(self._cluster, num_cpus=1)
         elif fault == "sigterm":
             self.terminate_driver()
             self.start_driver()
@@ -188,7 +201,7 @@ def own_files(folder):
 
 
 def grow_from_an_empty_head(folder, cluster, sweep):
-    """Waiting stacks show as demand, new nodes are used, and a local store is relayed to."""
+    """Waiting stacks show as demand, new nodes are used, and a local store is reached by proxy."""
     import ray
 
     home = folder / "home"
@@ -210,7 +223,7 @@ def grow_from_an_empty_head(folder, cluster, sweep):
 
     wait_until(lambda: demands() == [1, 1], driver)
     for _ in range(2):
-        cluster.add_node(num_cpus=1, object_store_memory=10**8)
+        add_node(cluster, num_cpus=1)
     finish(driver)
     # Rounding depends on a stage's stack-mates, so only the same sweep gives the same numbers.
     run(home, **sweep)
@@ -227,6 +240,7 @@ def survive(folder, cluster, s3, options, calm):
         order.insert(0, order.pop(order.index("cache")))
     chaos.start_driver()
     for fault in order:
+        allow_time()
         wait_until(lambda: s3.writes.total() >= s3.allowed, chaos.driver)
         s3.allowed += RECORDS_BETWEEN_FAULTS
         print(f"{time.strftime('%X')} after {s3.writes.total()} records: {fault}", flush=True)
@@ -258,6 +272,7 @@ def main():
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_worker_register_timeout_seconds": "600",
         "WANDB_MODE": "disabled",
     }
     os.environ.pop("RAY_ADDRESS", None)
@@ -277,15 +292,17 @@ def main():
         run(folder, out="calm", **sweep, **own_files(folder))
         calm = predictions(folder / "calm")
         # Ray's default takes half a minute to call a node dead.
-        impatient = {"health_check_period_ms": 1000, "health_check_initial_delay_ms": 0}
-        head = {"num_cpus": 0, "object_store_memory": 10**8, "_system_config": impatient}
-        cluster = Cluster(initialize_head=True, head_node_args=head | {"include_dashboard": False})
+        quick_checks = {"health_check_period_ms": 1000, "health_check_initial_delay_ms": 0}
+        cluster = Cluster()
         try:
+            allow_time()
+            add_node(cluster, num_cpus=0, include_dashboard=False, _system_config=quick_checks)
             ray.init(cluster.address, log_to_driver=False, logging_level=logging.CRITICAL)
             ray._private.worker.print_to_stdstream = lambda *_, **__: None
             grow_from_an_empty_head(folder, cluster, {"seeds": 2})
             survive(folder, cluster, s3, options, calm)
         finally:
+            signal.alarm(0)
             ray.shutdown()
             for process in psutil.Process().children(recursive=True):
                 with contextlib.suppress(psutil.Error):

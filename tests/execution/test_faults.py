@@ -11,7 +11,7 @@ from dgsweep.store import retries
 from dgsweep.store.local import LocalFiles
 from dgsweep.store.store import Store
 from tests.execution.chaos import FAULTS, filled
-from tests.helpers import dgsweep, predictions, run, start, sweep_file
+from tests.helpers import dgsweep, finish, predictions, run, start, sweep_file
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits other processes' files")
@@ -28,8 +28,7 @@ def test_two_drivers_on_one_store_corrupt_nothing(tmp_path):
     expected = run(tmp_path, out="alone", **options)
     arguments = ("run", tmp_path / "sweep.yaml", "--out", tmp_path / "out", "--in-process")
     for driver in [start(*arguments) for _ in range(2)]:
-        output = driver.communicate(timeout=300)[0]
-        assert driver.returncode == 0, output
+        finish(driver)
     assert predictions(tmp_path / "out") == predictions(tmp_path / "alone")
     assert run(tmp_path, **options) == expected
 

@@ -7,14 +7,14 @@ import os
 import re
 import signal
 import socket
-import time
 
 import numpy as np
 import psutil
 import pytest
 
+from dgsweep.execution.descendants import is_alive
 from dgsweep.store.store import Store
-from tests.helpers import SLOT, dgsweep, predictions, run, start, sweep_file
+from tests.helpers import SLOT, dgsweep, finish, predictions, run, start, sweep_file, wait_until
 
 SWEEP = {
     "architectures": [{"name": "cnn", "filters": 4}, {"name": "lstm", "hidden": 4}],
@@ -94,11 +94,7 @@ class Running:
         self.wait_for(lambda: self.records() >= self._known + count)
 
     def wait_for(self, condition):
-        deadline = time.monotonic() + 180
-        while not condition():
-            assert self.process.poll() is None, self.process.stdout.read()
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
+        wait_until(condition, self.process)
         self._known = self.records()
         self.family += psutil.Process(self.process.pid).children(recursive=True)
 
@@ -111,9 +107,7 @@ class Running:
         return found
 
     def finish(self, status=0):
-        output = self.process.communicate(timeout=300)[0]
-        assert self.process.returncode == status, output
-        return output
+        return finish(self.process, status)
 
 
 def test_train_workers_under_tune_read_shared_memory_and_stay_on_loopback(tmp_path, unbroken):
@@ -121,8 +115,9 @@ def test_train_workers_under_tune_read_shared_memory_and_stay_on_loopback(tmp_pa
     (tmp_path / "site/sitecustomize.py").write_text(SPY)
     (tmp_path / "trainers").mkdir()
     (tmp_path / "trainers/__init__.py").write_text("raise ImportError('a folder of the user')")
+    inherited = filter(None, [os.environ.get("PYTHONPATH")])
     environment = os.environ | {
-        "PYTHONPATH": str(tmp_path / "site"),
+        "PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *inherited]),
         "SPY_LOG": str(tmp_path / "log"),
     }
     with Running(tmp_path, env=environment, cwd=tmp_path) as running:
@@ -159,7 +154,7 @@ def test_kills_and_interrupts_change_no_result(tmp_path, unbroken):
         running.wait_for_records(3)
         os.killpg(running.process.pid, signal.SIGINT)
         assert "Traceback" not in running.finish(status=130)
-        assert not psutil.wait_procs(running.named("ray::RayTrainWorker"), timeout=20)[1]
+        wait_until(lambda: not running.named("ray::RayTrainWorker"))
     # The one stack that runs takes every byte that Ray has, and its worker must start even so.
     small = os.environ | {"RAY_OVERRIDE_RESOURCES": '{"memory": 1000000000}'}
     with Running(tmp_path, env=small) as running:
@@ -168,7 +163,7 @@ def test_kills_and_interrupts_change_no_result(tmp_path, unbroken):
         output = running.finish(status=143)
         assert output.endswith("Interrupted. The same command carries on from here.\n")
         assert "SIGTERM" not in output
-        assert not psutil.wait_procs(running.family, timeout=20)[1]
+        wait_until(lambda: not any(map(is_alive, running.family)))
     assert "pending" in dgsweep("status", running.out, status=1).stdout
     with Running(tmp_path, "--set", "resources.slots=1") as running:
         for title in ("ray::RayTrainWorker", SLOT):

@@ -27,7 +27,7 @@ def cluster_file(template, edit=lambda config: None):
     return path
 
 
-def a_job(seconds=60, keep=False):
+def a_job(seconds=3600, keep=False):
     return ClusterJob(
         cluster="test",
         sweep="sweep.yaml",

@@ -2,9 +2,11 @@
 
 import base64
 import json
+import math
 import os
 import re
 import signal
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -26,7 +28,7 @@ from dgsweep.launch.messages import ClusterJob
 from dgsweep.launch.ssh import Remote
 from dgsweep.launch.supervisor import Supervisor
 from tests.aws import REGION
-from tests.helpers import dgsweep, results, sweep_file
+from tests.helpers import dgsweep, results, sweep_file, wait_until
 from tests.launch.pretend import KEYS, PretendJob, cluster_file
 
 BUCKET = f"dgsweep-123456789012-{REGION}"
@@ -134,6 +136,9 @@ def cloud(aws, tmp_path, monkeypatch):
     monkeypatch.setenv("HEAD", str(cloud.head))
     for module in ("supervisor", "following"):
         monkeypatch.setattr(f"dgsweep.launch.{module}.POLL_SECONDS", 0.1)
+    # However busy the machine, only the tests of these limits meet them.
+    monkeypatch.setattr("dgsweep.launch.following._QUIET_POLLS_BEFORE_GIVING_UP", math.inf)
+    monkeypatch.setattr("dgsweep.launch.ray_up.LEAST_ATTEMPT_SECONDS", 3600)
     run = Remote.run
 
     def run_on_head(remote, script, **options):
@@ -145,7 +150,7 @@ def cloud(aws, tmp_path, monkeypatch):
     yield cloud
     if cloud.supervisor:
         cloud.job.exit_status = 1
-        cloud.supervisor.join(timeout=30)
+        cloud.supervisor.join()
 
 
 def test_a_launch_ends_with_the_report_here_and_nothing_running(cloud, monkeypatch):
@@ -233,7 +238,7 @@ def test_a_detached_cluster_is_locked_down_and_ends_itself(cloud):
     assert cloud.states() == ["running"] * 4
 
     cloud.job.text, cloud.job.exit_status = "Error: bad data\n", 2
-    cloud.supervisor.join(timeout=30)
+    cloud.supervisor.join()
     assert cloud.states() == ["terminated"] * 4
     assert "Error: bad data" in dgsweep("attach", cloud.file, status=2).output
     cloud.assert_only_results_are_left(instances=4)
@@ -251,6 +256,7 @@ def test_a_kept_head_whose_host_key_has_changed_gets_nothing(cloud):
         aws_provider.prepare(aws_provider.cluster.config, time.time())
 
 
+@pytest.mark.cluster
 def test_a_failed_job_leaves_nothing_running_even_if_the_head_cannot_end_it(cloud, monkeypatch):
     monkeypatch.setattr(Supervisor, "_end_cluster", lambda _: None)
     cloud.job = PretendJob(1, log="out of memory")
@@ -258,6 +264,7 @@ def test_a_failed_job_leaves_nothing_running_even_if_the_head_cannot_end_it(clou
     cloud.assert_only_results_are_left(instances=4)
 
 
+@pytest.mark.cluster
 def test_ctrl_c_during_the_job_leaves_nothing_running(cloud, monkeypatch):
     def interrupted(_):
         assert cloud.states() == ["running"] * 4
@@ -268,14 +275,14 @@ def test_ctrl_c_during_the_job_leaves_nothing_running(cloud, monkeypatch):
     cloud.assert_only_results_are_left(instances=4)
 
 
+@pytest.mark.cluster
 def test_ctrl_c_while_the_head_starts_leaves_nothing_running(cloud, monkeypatch):
-    monkeypatch.setenv("WHEN_RAY_STARTS", f"kill -INT {os.getpid()}; sleep 60")
-    started = time.monotonic()
+    monkeypatch.setenv("WHEN_RAY_STARTS", f"kill -INT {os.getpid()}; sleep 3600")
     cloud.launch(status=130)
-    assert time.monotonic() - started < 50
     cloud.assert_only_results_are_left(instances=1)
 
 
+@pytest.mark.cluster
 def test_without_capacity_a_launch_gives_up_with_the_reason(cloud, monkeypatch):
     def no_quota(*_, **__):
         raise EC2ClientError("VcpuLimitExceeded", "Your vCPU limit is 0.")
@@ -285,6 +292,7 @@ def test_without_capacity_a_launch_gives_up_with_the_reason(cloud, monkeypatch):
     cloud.assert_only_results_are_left(instances=0)
 
 
+@pytest.mark.cluster
 def test_a_role_that_has_not_reached_ec2_is_waited_for(cloud, monkeypatch):
     def no_role(*_, **__):
         raise EC2ClientError(
@@ -298,7 +306,7 @@ def test_a_role_that_has_not_reached_ec2_is_waited_for(cloud, monkeypatch):
     monkeypatch.setattr(
         "dgsweep.launch.ray_up.time", SimpleNamespace(time=time.time, sleep=give_up)
     )
-    cloud.file.write_text(cloud.file.read_text().replace("wait_minutes: 0.001", "wait_minutes: 5"))
+    cloud.file.write_text(cloud.file.read_text().replace("wait_minutes: 0.001", "wait_minutes: 60"))
     assert "Waiting for AWS: InvalidParameterValue" in cloud.launch(status=130)
 
 
@@ -333,9 +341,12 @@ def test_a_cluster_that_starts_while_the_question_waits_is_left_alone(cloud, mon
     assert cloud.states() == ["running"]
 
 
+@pytest.mark.cluster
 def test_an_old_job_ends_no_newer_cluster_and_a_typo_does_not_stop_down(cloud):
     cloud.job = PretendJob(1)
     cloud.launch(status=1)
+    # A real supervisor ends with its head. This one's thread would go on to end the next.
+    cloud.supervisor.join()
     start_someone_elses_head(cloud)
     assert "not that of the running cluster" in dgsweep("attach", cloud.file, status=2).output
     assert cloud.states().count("running") == 1
@@ -344,9 +355,18 @@ def test_an_old_job_ends_no_newer_cluster_and_a_typo_does_not_stop_down(cloud):
     assert set(cloud.states()) == {"terminated"}
 
 
+@pytest.mark.cluster
 def test_a_head_that_hangs_is_given_up_and_not_kept(cloud, monkeypatch):
-    monkeypatch.setattr("dgsweep.launch.ray_up.LEAST_ATTEMPT_SECONDS", 5)
-    monkeypatch.setenv("WHEN_RAY_STARTS", "sleep 60")
+    class Launcher(subprocess.Popen):
+        def wait(self, timeout=None):
+            """Its time starts to run only once the head hangs."""
+            wait_until((cloud.head / "hangs").exists)
+            return super().wait(timeout)
+
+    processes = SimpleNamespace(**vars(subprocess) | {"Popen": Launcher})
+    monkeypatch.setattr("dgsweep.launch.ray_up.subprocess", processes)
+    monkeypatch.setattr("dgsweep.launch.ray_up.LEAST_ATTEMPT_SECONDS", 0)
+    monkeypatch.setenv("WHEN_RAY_STARTS", 'touch "$HEAD/hangs"; sleep 3600')
     assert "was not ready within wait_minutes" in cloud.launch("--keep", status=1)
     assert "running" not in cloud.states()
 

@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,7 @@ import yaml
 
 from dgsweep.launch.cluster_file import read_cluster_file
 from dgsweep.launch.templates import cluster_templates
-from tests.helpers import dgsweep
+from tests.helpers import dgsweep, wait_until
 from tests.launch.pretend import cluster_file
 
 
@@ -101,8 +100,8 @@ def test_the_slurm_job_keeps_to_its_allotment_and_requeues_itself(tmp_path):
     stubs = {
         "scontrol": 'echo "scontrol $*" >> calls; [ "$1" != show ] || printf "a\\nb\\n"',
         "srun": 'echo "srun $*" >> calls; mkdir -p "$RAY_TMPDIR/ray"'
-        '; echo a:1 > "$RAY_TMPDIR/ray/ray_current_cluster"; exec sleep 60',
-        "dgsweep": 'printf "<%s>" "$@" >> calls; rm -r "$RAY_TMPDIR"; exec sleep 60',
+        '; echo a:1 > "$RAY_TMPDIR/ray/ray_current_cluster"; exec sleep 3600',
+        "dgsweep": 'printf "<%s>" "$@" >> calls; rm -r "$RAY_TMPDIR"; exec sleep 3600',
     }
     for name, script in stubs.items():
         Path(name).write_text(f"#!/bin/sh\n{script}\n")
@@ -117,11 +116,10 @@ def test_the_slurm_job_keeps_to_its_allotment_and_requeues_itself(tmp_path):
     }
     command = ["bash", cluster_templates() / "slurm.sbatch", "my sweep.yaml"]
     with subprocess.Popen(command, env=allotment, stdout=subprocess.PIPE) as job:
-        while job.poll() is None and not all(s in calls.read_text() for s in ("<run>", "list=b")):
-            time.sleep(0.05)
+        wait_until(lambda: all(s in calls.read_text() for s in ("<run>", "list=b")), job)
         job.send_signal(signal.SIGUSR1)
         # The pipe closes only when everything that the job started has ended.
-        job.communicate(timeout=20)
+        job.communicate()
     said = calls.read_text()
     assert "<run><my sweep.yaml><--address><a:1>" in said
     assert said.count("ray start --block --num-cpus=3") == 2

@@ -25,7 +25,7 @@ ip link set lo up
 mkdir -m 700 "$SCRATCH"
 unshare --pid --fork --mount-proc sh -c \\
   'mount -t tmpfs -o mode=700 none "$SCRATCH" && exec {SSHD} -D -f worker.conf' > /dev/null 2>&1 &
-cp "$(command -v sleep)" raylet && {{ ./raylet 600 > /dev/null 2>&1 & }}
+cp "$(command -v sleep)" raylet && {{ ./raylet 6000 > /dev/null 2>&1 & }}
 while sleep 1; do ps -eww -o args; done > command-lines 2>&1 &
 until ssh-keyscan 127.0.0.2 2> /dev/null | grep -q .; do sleep 0.1; done
 launch() {{ {sys.executable} -m dgsweep launch ssh.yaml "my sweep's.yaml" --yes --set seeds=2; }}
@@ -37,7 +37,7 @@ ps -eww -o stat,args > processes
 # Stands in for `ray start`, which would double the test's time.
 _WORKER_START = (
     'printf %s "$RAY_HEAD_IP $HF_TOKEN" | cksum > started; echo "$RAY_AUTH_TOKEN" > ../token;'
-    " setsid -f ../raylet 700"
+    " setsid -f ../raylet 7000"
 )
 
 
@@ -53,7 +53,7 @@ def lab(ssh_client, monkeypatch):
         config["auth"] = {"ssh_user": "root", "ssh_private_key": "key"}
         config["setup_commands"] = []
         config["worker_start_ray_commands"] = [_WORKER_START]
-        config["metadata"]["dgsweep"] = {"environment": sys.prefix, "max_hours": 0.07}
+        config["metadata"]["dgsweep"] = {"environment": sys.prefix, "max_hours": 0.4}
 
     name = read_cluster_file(str(cluster_file("ssh.yaml", on_loopback))).name
     scratch = subprocess.check_output(f"echo {Nodes(name, '').scratch}", shell=True, text=True)
@@ -80,7 +80,6 @@ def test_the_demo_runs_from_launch_to_fetched_report(tmp_path):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=330,
         check=False,
     )
     assert launched.returncode == 0, launched.stdout
@@ -94,7 +93,7 @@ def test_the_demo_runs_from_launch_to_fetched_report(tmp_path):
 
     alive = [line for line in Path("processes").read_text().splitlines() if line[0] != "Z"]
     rays = [line.split(None, 1)[1] for line in alive if "ray" in line and "bash -c" not in line]
-    assert [line for line in rays if "ssh" not in line] == ["./raylet 600"]
+    assert [line for line in rays if "ssh" not in line] == ["./raylet 6000"]
 
     assert "gcs_server" in Path("command-lines").read_text()
     assert "host key of 127.0.0.2 is not known" in Path("refusal").read_text()

@@ -27,7 +27,7 @@ def test_a_worker_that_is_down_is_left_out_and_a_failed_set_up_is_shown(tmp_path
         "setup_commands": ["echo no space left; false"],
         "worker_start_ray_commands": ["touch started"],
     }
-    workers.start(config, b"", time.time() + 600)
-    [absence] = workers.wait(600)
+    workers.start(config, b"", time.time() + 3600)
+    [absence] = workers.wait(3600)
     assert "127.0.0.2 has not joined" in absence and "no space left" in absence
     assert not Path("worker/started").exists()

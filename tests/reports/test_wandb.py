@@ -7,8 +7,8 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -20,7 +20,7 @@ from dgsweep.reports.wandb.runs import planned_runs
 from dgsweep.store.manifest import Wandb
 from dgsweep.store.store import Store
 from tests.analysis.made_up import MadeUp, cells
-from tests.helpers import dgsweep, results, run, study_of, sweep_file
+from tests.helpers import dgsweep, results, run, study_of, sweep_file, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,9 @@ def server(monkeypatch, tmp_path):
     class Busy(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             requests.append(self.path)
-            self.send_error(429)
+            # In an outage, the connection closes without an answer.
+            if not self.path.startswith("/outage"):
+                self.send_error(429)
 
         do_GET = do_POST
 
@@ -101,26 +103,29 @@ def test_cells_are_published_while_the_sweep_runs(tmp_path, monkeypatch):
     store.add("dvd", "combined", None)
     with publisher.Publisher(store.store, Destination.choose(store.store)):
         store.report()
-        deadline = time.monotonic() + 60
-        while not offline_folders(tmp_path):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-        time.sleep(0.5)
+        # Offline, the ledger lists a few runs only when the pass that sent them is over.
+        ledgers = partial(tmp_path.glob, "published/*.json")
+        wait_until(lambda: any(json.loads(path.read_bytes())["runs"] for path in ledgers()))
         assert len(offline_folders(tmp_path)) == 1
 
 
 @pytest.mark.parametrize("trouble", ["no key", "429", "outage"])
 def test_trouble_with_wandb_fails_no_sweep(tmp_path, server, monkeypatch, trouble):
-    monkeypatch.setitem(publisher.SECONDS_OF_SILENCE, "online", 60 if trouble == "no key" else 8)
+    def finish_once_refused(self, finish=publisher.Publisher.finish):
+        wait_until(lambda: server)
+        return finish(self)
+
+    monkeypatch.setitem(publisher.SECONDS_OF_SILENCE, "online", 3600 if trouble == "no key" else 1)
     if trouble != "no key":
         monkeypatch.setenv("WANDB_API_KEY", "k" * 40)
-    if trouble == "outage":
-        monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:0")
+        monkeypatch.setenv("WANDB_BASE_URL", f"{os.environ['WANDB_BASE_URL']}/{trouble}")
+        monkeypatch.setattr(publisher, "SECONDS_BETWEEN_PASSES", 0.1)
+        monkeypatch.setattr(publisher.Publisher, "finish", finish_once_refused)
     path = sweep_file(tmp_path, wandb={"project": "mine"})
     result = dgsweep("run", path, "--out", tmp_path / "out", "--in-process")
     assert "could not publish to the W&B project mine" in result.stderr
     assert ("API key" in result.stderr) == (trouble == "no key")
-    assert bool(server) == (trouble == "429")
+    assert bool(server) == (trouble != "no key")
     assert {row["status"] for row in results(tmp_path / "out")} == {"done"}
     assert not any(
         b"k" * 40 in p.read_bytes() for p in Path(tmp_path / "out").rglob("*") if p.is_file()

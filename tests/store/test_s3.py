@@ -25,7 +25,7 @@ def test_records_are_read_side_by_side(bucket, monkeypatch):
     store, keys = Store(f"s3://{bucket}"), list("abcdefgh")
     for key in keys:
         store.write_record(key, a_record())
-    all_under_way, read = threading.Barrier(len(keys), timeout=10), S3Files.read
+    all_under_way, read = threading.Barrier(len(keys)), S3Files.read
     monkeypatch.setattr(S3Files, "read", lambda *call: (all_under_way.wait(), read(*call))[1])
     assert list(store.finished(keys)) == keys
 

@@ -37,7 +37,7 @@ class Endpoint(ThreadingHTTPServer):
         self.lock, self.busy, self.busiest = threading.Lock(), 0, 0
 
     def handle_error(self, *_):
-        """The client hangs up on a slow answer."""
+        """The client may hang up before its answer."""
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -67,8 +67,10 @@ class Handler(BaseHTTPRequestHandler):
         reply = json.dumps({"choices": [{"message": {"content": answer}}]})
         if "toy20x" in text:
             trouble, reply = 400, json.dumps({"error": {"code": "content_filter"}})
-        elif trouble == "slow":
-            time.sleep(1.5)
+        elif trouble == "silence":
+            # The read returns when the client hangs up.
+            self.rfile.read(1)
+            return
         elif trouble:
             reply = f"<html>no good: {KEY}</html>"
         self.send_response(trouble if isinstance(trouble, int) else 200)
@@ -105,10 +107,10 @@ def holds_no_key(folder):
 
 
 def test_trouble_is_retried_and_nonsense_is_counted_wrong_and_reported(tmp_path, endpoint):
-    trouble = {3: 429, 4: 429, 9: "slow", 12: 500, 20: "not json"}
+    trouble = {3: 429, 4: 429, 12: 500, 20: "not json"}
     endpoint.trouble = trouble.get
     assert command("plan", tmp_path, endpoint, seeds=2) == len(TOYS)
-    output = command("run", tmp_path, endpoint, seeds=2, timeout=1)
+    output = command("run", tmp_path, endpoint, seeds=2)
     assert len(endpoint.prompts) == len(TOYS) + len(trouble)
     assert (endpoint.keys, endpoint.busiest <= 3) == ({f"Bearer {KEY}"}, True)
     nonsense = sum("toy1" in row[2] or "toy20x" in row[2] for row in TOYS)
@@ -120,6 +122,14 @@ def test_trouble_is_retried_and_nonsense_is_counted_wrong_and_reported(tmp_path,
     assert f"{nonsense} were unreadable" in output and "Classify each text as" in output
     dgsweep("report", tmp_path / "out", "--format", "html")
     assert holds_no_key(tmp_path / "out")
+
+
+def test_a_request_that_gets_no_answer_is_sent_again(endpoint):
+    endpoint.trouble = {1: "silence"}.get
+    # On a busy machine, later attempts may time out too.
+    method = LLM(url=endpoint.url, model="m", timeout=1, retries=20)
+    [answers] = endpoint_answers(method, {"a": f"Text: {TOYS[0][2]}"})
+    assert answers["a"] and len(endpoint.prompts) >= 2
 
 
 def test_an_outage_fails_the_trial_and_the_next_run_asks_only_for_the_rest(tmp_path, endpoint):
