@@ -8,7 +8,7 @@ import torch
 
 from dgsweep.execution import gpus, slot, train, worker
 from dgsweep.execution.demand import Demand, Machine
-from dgsweep.execution.messages import Order, StackReport
+from dgsweep.execution.messages import StackReport, StackTask
 from dgsweep.planning.plan import make_plan
 from dgsweep.planning.stacks import form_stacks
 from dgsweep.planning.stage_data import Shared
@@ -99,12 +99,12 @@ def test_a_stack_is_not_halved_in_a_broken_process(tmp_path, card):
 def test_a_slot_replaces_a_process_whose_gpu_broke(monkeypatch):
     reports, started = iter([StackReport(), StackReport(gpu_fault=STICKY), StackReport()]), []
 
-    def kept_trainer(demand):
+    def persistent_trainer(demand):
         started.append(demand)
         return SimpleNamespace(workers=1, send=id, receive=reports.__next__, close=list)
 
-    monkeypatch.setattr(slot, "KeptTrainer", kept_trainer)
-    actor, config = object.__new__(slot.Slot), {"order": Order(None, Demand(1, 0.25), 300)}
+    monkeypatch.setattr(slot, "PersistentTrainer", persistent_trainer)
+    actor, config = object.__new__(slot.Slot), {"task": StackTask(None, Demand(1, 0.25), 300)}
     actor.setup(config)
     processes = []
     for _ in range(3):

@@ -91,7 +91,9 @@ def test_a_demand_follows_the_machine_that_really_comes(sized):
     plan, stack = sized(BERT)
     declared = [Machine(0, 0, math.inf), *[Machine(4, 0, 12 * GB)] * 2, Machine(4, 1, 7 * GB)]
     capacity = capacity_of(plan, *declared[:3])
-    found = machines._as_found(declared, [Machine(0, 0, 3 * GB), Machine(4, 0, 10 * GB)])
+    found = machines._with_measured_memory(
+        declared, [Machine(0, 0, 3 * GB), Machine(4, 0, 10 * GB)]
+    )
     assert [machine.memory / GB for machine in found] == [3, 10, 10, 7]
     capacity.resize(found[:3])
     assert capacity.demand(stack).memory == 10 * GB
@@ -103,20 +105,20 @@ def test_a_demand_follows_the_machine_that_really_comes(sized):
 
 def test_a_waiting_stack_is_taken_back_and_asks_for_what_there_is(tmp_path, monkeypatch):
     simulation = Simulation(tmp_path, [Machine(1, 0, 8 * GB)])
-    releaser = driver._Releaser(
+    searcher = driver._StackSearcher(
         simulation.schedule, simulation.capacity, simulation.progress, joined=True
     )
-    first = releaser.suggest("first")
+    first = searcher.suggest("first")
     trial = SimpleNamespace(trial_id="first", config=first, status="waits", PENDING="waits")
     controller = SimpleNamespace(
         get_live_trials=lambda: [trial],
-        stop_trial=lambda trial: releaser.on_trial_complete(trial.trial_id),
+        stop_trial=lambda trial: searcher.on_trial_complete(trial.trial_id),
     )
     monkeypatch.setattr(driver, "cluster_machines", lambda joined: [Machine(1, 0, GB)])
-    releaser.review(controller)
-    second = releaser.suggest("second")["order"]
-    assert second.stack is first["order"].stack
-    assert second.demand.memory == GB < first["order"].demand.memory
+    searcher.review(controller)
+    second = searcher.suggest("second")["task"]
+    assert second.stack is first["task"].stack
+    assert second.demand.memory == GB < first["task"].demand.memory
 
 
 @pytest.mark.parametrize(

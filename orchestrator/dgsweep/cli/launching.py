@@ -95,6 +95,5 @@ def down(cluster: str) -> None:
     """End a cluster and its job, and list anything that is left. Results are kept."""
     from dgsweep.launch import lifecycle
 
-    click.get_current_context().exit(
-        0 if lifecycle.down(_provider(cluster, to_launch=False), say) else 1
-    )
+    is_gone = lifecycle.down(_provider(cluster, to_launch=False), say)
+    click.get_current_context().exit(0 if is_gone else 1)

@@ -17,10 +17,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import joblib
+import psutil
 
 from dgsweep import ray_internals
 from dgsweep.errors import DgsweepError, InputError
-from dgsweep.execution.descendants import children, ending_families
+from dgsweep.execution.descendants import ending_process_trees
 from dgsweep.execution.guest import keeping_environment
 from dgsweep.execution.interrupts import uninterrupted
 from dgsweep.execution.machines import allotted_cpus, available_memory
@@ -100,7 +101,7 @@ def _started(address: str | None, table_bytes: int) -> Iterator[None]:
 
     # A private Ray that is cut off while it starts or stops leaves processes behind.
     whole = contextlib.nullcontext if address else uninterrupted
-    others, own = children(), set()
+    others, own = set(psutil.Process().children()), set()
     with tempfile.TemporaryDirectory() as empty:
         try:
             # Workers put the driver's folder first on their path, where it could shadow a package.
@@ -108,11 +109,11 @@ def _started(address: str | None, table_bytes: int) -> Iterator[None]:
                 try:
                     _start(address, table_bytes)
                 finally:
-                    own = set() if address else children() - others
+                    own = set() if address else set(psutil.Process().children()) - others
             yield
         finally:
             # A busy worker would outlive its Ray by seconds, in which it may start another file.
-            with whole(), ending_families(own):
+            with whole(), ending_process_trees(own):
                 ray.shutdown()
 
 

@@ -33,11 +33,11 @@ class Machine:
 
 @dataclass(frozen=True)
 class Demand:
-    """For each of the stack's Train workers, which share one machine."""
+    """What each of a stack's Train workers reserves. They all share one machine."""
 
     cpus: int
     gpus: float
-    # None is reserved where the machines do not say what they have.
+    # It is 0 where the machines do not say how much they have.
     memory: int = 0
     workers: int = 1
     threads: int = 1
@@ -50,7 +50,7 @@ class Demand:
 class _Shape(NamedTuple):
     """All that a demand depends on. A later round's recipes are new, but their shapes are not."""
 
-    # Its cores, GPUs and workers.
+    # The demand's cores, GPUs and workers, before its memory is known.
     bare: Demand
     in_main_memory: Footprint
     is_large: bool
@@ -58,7 +58,7 @@ class _Shape(NamedTuple):
 
 
 class Capacity:
-    """Raises at once if no machine could ever run one of the plan's stacks."""
+    """Sizes stacks to the machines. Raises at once if none could run one of the plan's stacks."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class Capacity:
             raise SettingError(("resources",), self.lacking)
 
     def resize(self, machines: Sequence[Machine]) -> None:
-        """Machines have joined or left. A demand stays as it was while some machine can meet it.
+        """Takes a new list of machines. A demand stays as it was while some machine can meet it.
 
         Cores and GPUs that have left may come back, and `lacking` says which are awaited.
         """
@@ -108,11 +108,11 @@ class Capacity:
         return self._demands[self._shape(stack.stages[0].recipe)]
 
     def at_once(self, stack: Stack) -> int:
-        """How many such stacks run together."""
+        """Counts how many stacks like this one can run together."""
         return min(self.slots, self._room[self.demand(stack)])
 
     def admits(self, stack: Stack, running: Collection[Stack]) -> bool:
-        """Whether it fits beside the others. Slots asked for beyond that wait for machines."""
+        """Whether the stack fits beside the running ones, or within the slots that the user set."""
         if self._resources.slots:
             return len(running) < self._resources.slots
         shares = (1 / self._room[self.demand(each)] for each in (stack, *running))
@@ -148,7 +148,7 @@ class Capacity:
 
 
 def _memory(shape: _Shape, able: Sequence[Machine]) -> int:
-    """What a worker can use, or else the most that it can get, in which it recomputes more."""
+    """Returns what a worker can use, or else the most that it can get, where it recomputes more."""
     footprint, workers = shape.in_main_memory, shape.bare.workers
     largest = max(machine.memory for machine in able)
     if largest in (0, math.inf):

@@ -9,30 +9,26 @@ import psutil
 _SECONDS_TO_END = 5
 
 
-def children() -> set[psutil.Process]:
-    return set(psutil.Process().children())
-
-
 @contextmanager
-def ending_families(parents: Iterable[psutil.Process]) -> Iterator[None]:
-    """Kills those of them and their descendants that the block does not end."""
-    family = []
+def ending_process_trees(parents: Iterable[psutil.Process]) -> Iterator[None]:
+    """After the block, kills whichever of these processes and their descendants still run."""
+    tree = []
     for parent in parents:
         with suppress(psutil.NoSuchProcess):
-            family += [parent, *parent.children(recursive=True)]
+            tree += [parent, *parent.children(recursive=True)]
     try:
         yield
     finally:
-        for process in family:
+        for process in tree:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         deadline = time.monotonic() + _SECONDS_TO_END
-        while any(map(is_alive, family)) and time.monotonic() < deadline:
+        while any(map(is_alive, tree)) and time.monotonic() < deadline:
             time.sleep(0.02)
 
 
 def is_alive(process: psutil.Process) -> bool:
-    """An orphan stays a zombie for good in a container whose first process reaps none."""
+    """Counts a zombie as dead, because in some containers nothing ever reaps an orphan."""
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False

@@ -18,7 +18,7 @@ from dgsweep.errors import DgsweepError
 from dgsweep.execution.demand import Capacity
 from dgsweep.execution.footprint import gigabytes
 from dgsweep.execution.machines import cluster_machines
-from dgsweep.execution.messages import Order
+from dgsweep.execution.messages import StackTask
 from dgsweep.execution.progress import Progress
 from dgsweep.execution.schedule import Schedule
 from dgsweep.execution.slot import Slot
@@ -27,20 +27,20 @@ from dgsweep.planning.stacks import Stack
 from dgsweep.planning.stage_data import Shared
 from dgsweep.store.store import Store
 
-_SECONDS_BETWEEN_HEAD_COUNTS = 2
+_SECONDS_BETWEEN_REVIEWS = 2
 # Tune holds about 70 kB for every trial until its experiment ends, so a long sweep takes several.
 _TRIALS_PER_EXPERIMENT = 5000
-_MAX_BREAKDOWNS = 5
+_MAX_TUNE_FAILURES = 5
 
 
-class _Releaser(Searcher):
+class _StackSearcher(Searcher):
     """Releases stacks while the cluster has room for them, as it grows and shrinks."""
 
     def __init__(self, schedule: Schedule, capacity: Capacity, progress: Progress, joined: bool):
         super().__init__()
         self._schedule, self._capacity, self._progress = schedule, capacity, progress
         self._running: dict[str, Stack] = {}
-        self._joined, self._next_head_count = joined, 0.0
+        self._joined, self._next_review = joined, 0.0
         # Tune wraps or swallows what a searcher raises, so the error is kept for the caller.
         self.error: Exception | None = None
         self.released = self.finished = 0
@@ -56,13 +56,13 @@ class _Releaser(Searcher):
         self._running[trial_id] = stack
         demand = self._capacity.demand(stack)
         self._progress.begin(stack, self._capacity.at_once(stack))
-        return {"order": Order(stack, demand, self._capacity.checkpoint_seconds)}
+        return {"task": StackTask(stack, demand, self._capacity.checkpoint_seconds)}
 
     def review(self, controller: Any) -> None:
         """Takes back the waiting stacks whose demand the machines no longer suit."""
-        if not (self._joined or self.error) or time.monotonic() < self._next_head_count:
+        if not (self._joined or self.error) or time.monotonic() < self._next_review:
             return
-        self._next_head_count = time.monotonic() + _SECONDS_BETWEEN_HEAD_COUNTS
+        self._next_review = time.monotonic() + _SECONDS_BETWEEN_REVIEWS
         lacked = self._capacity.lacking
         try:
             self._capacity.resize(cluster_machines(self._joined))
@@ -72,8 +72,8 @@ class _Releaser(Searcher):
         if self._capacity.lacking and not lacked:
             self._progress.note(f"Waiting for a machine to come back: {self._capacity.lacking}.")
         for trial in list(controller.get_live_trials()):
-            order = trial.config["order"]
-            is_stale = self.error or order.demand != self._capacity.demand(order.stack)
+            task = trial.config["task"]
+            is_stale = self.error or task.demand != self._capacity.demand(task.stack)
             if is_stale and trial.status == trial.PENDING:
                 self._schedule.put_back(self._running.pop(trial.trial_id))
                 controller.stop_trial(trial)
@@ -110,14 +110,16 @@ class _Releaser(Searcher):
         pass
 
 
-class _InOrder(FIFOScheduler):
-    def __init__(self, releaser: _Releaser) -> None:
+class _ReviewingScheduler(FIFOScheduler):
+    """Lets the searcher review the waiting trials at each step of Tune's loop."""
+
+    def __init__(self, searcher: _StackSearcher) -> None:
         super().__init__()
-        self._releaser = releaser
+        self._searcher = searcher
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         # Tune starts pending trials in order anyway; this would search all trials at every step.
-        self._releaser.review(tune_controller)
+        self._searcher.review(tune_controller)
 
 
 def run_stacks(
@@ -133,29 +135,29 @@ def run_stacks(
     references = {name: _put(table) for name, table in shared.tables.items()}
     access = StoreAccess(store, several_machines=joined)
     slot = tune.with_parameters(Slot, shared=replace(shared, tables=references), access=access)
-    breakdowns = 0
+    failures = 0
     while not schedule.over:
-        releaser = _Releaser(schedule, capacity, progress, joined)
+        searcher = _StackSearcher(schedule, capacity, progress, joined)
         try:
-            _fit(slot, releaser)
+            _fit(slot, searcher)
         except (tune.TuneError, OSError) as error:
             # Tune keeps files of its own, and gives up if its disk is full for a moment.
-            breakdowns = 1 if releaser.finished else breakdowns + 1
-            if breakdowns == _MAX_BREAKDOWNS:
+            failures = 1 if searcher.finished else failures + 1
+            if failures == _MAX_TUNE_FAILURES:
                 reason = str(error).strip().rpartition("\n")[2]
                 raise DgsweepError(f"Ray Tune keeps failing: {reason}") from error
-            releaser.lose_running()
-            time.sleep(2**breakdowns)
+            searcher.lose_running()
+            time.sleep(2**failures)
             continue
-        if releaser.error:
-            raise releaser.error
-        if not schedule.over and releaser.released < _TRIALS_PER_EXPERIMENT:
+        if searcher.error:
+            raise searcher.error
+        if not schedule.over and searcher.released < _TRIALS_PER_EXPERIMENT:
             raise DgsweepError("Ray Tune stopped early; run the same command to finish the sweep")
         gc.collect()
 
 
 def _put(table: pa.Table) -> Any:
-    """What the object store has no room for, Ray keeps in a file on the machine's disk."""
+    """Puts a table in the object store, which spills to the machine's disk when it is full."""
     try:
         return ray.put(table)
     except (ray.exceptions.ObjectStoreFullError, ray.exceptions.OutOfDiskError) as error:
@@ -165,14 +167,14 @@ def _put(table: pa.Table) -> Any:
         ) from error
 
 
-def _fit(slot: Any, releaser: _Releaser) -> None:
+def _fit(slot: Any, searcher: _StackSearcher) -> None:
     with tempfile.TemporaryDirectory(prefix="dgsweep-") as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tune.Tuner(
-            tune.with_resources(slot, _bundle),
+            tune.with_resources(slot, _resources),
             tune_config=tune.TuneConfig(
-                search_alg=releaser,
-                scheduler=_InOrder(releaser),
+                search_alg=searcher,
+                scheduler=_ReviewingScheduler(searcher),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -186,7 +188,7 @@ def _fit(slot: Any, releaser: _Releaser) -> None:
         ).fit()
 
 
-def _bundle(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    demand = config["order"].demand
+def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    demand = config["task"].demand
     each = {"CPU": demand.cpus, "GPU": demand.gpus, "memory": demand.memory}
     return tune.PlacementGroupFactory([{key: demand.workers * size for key, size in each.items()}])

@@ -11,13 +11,13 @@ from dgsweep_trainers.architectures.settings import Encoder, WordLevel
 
 # A worker that has imported torch and transformers.
 WORKER_BYTES = 0.6 * 2**30
-# That, a Tune actor, and a Train controller with its helpers.
+# Such a worker, a Tune actor, and a Train controller with its helpers.
 SLOT_BYTES = 1.5 * 2**30
 
 # In copies of the weights: themselves, the best so far, two moments and the gradient.
 _TRAINING_COPIES = 5
 _AVERAGED_COPIES = {"none": 0, "ema": 1, "swad": 4}
-# A parent's weights and Fisher, the pull made of them, and those that the stage hands on.
+# A parent's weights and Fisher, the penalty made of them, and those that the stage hands on.
 _SEQUENTIAL_COPIES = 6
 _NUMBER_BYTES = {"auto": 4, "bfloat16": 2, "float32": 4, "float64": 8}
 # On a GPU, word-level stacks measure a Fisher in this much, and score this many tokens a member.
@@ -29,7 +29,7 @@ class Footprint:
     """The bytes that a pretrained model takes in one worker, if every text has `max_tokens`."""
 
     weights: float = 0
-    # With the activations of a step: if all that can be is recomputed, and if no more than asked.
+    # The weights and a step's activations: with the most recomputation, and with what was asked.
     least: float = 0
     most: float = 0
 
@@ -54,7 +54,7 @@ class Footprint:
         return cls(weights, weights + least, weights + max(least, usual, weights))
 
     def beside_a_gpu(self) -> "Footprint":
-        """Main memory then holds the weights only on their way to and from files."""
+        """Returns the footprint in main memory, where weights only pass to and from files."""
         return Footprint(self.weights, self.weights, self.weights)
 
 
@@ -65,7 +65,7 @@ def _copies(recipe: Recipe) -> int:
 
 
 def members_that_fit(stage: Stage, data: StageData, memory: float) -> int:
-    """How many stages like this one can be stacked in that much of a GPU's memory."""
+    """Counts how many stages like this one can be stacked in that much of a GPU's memory."""
     recipe, train = stage.recipe, data.train(stage)
     if not isinstance(recipe.architecture, WordLevel) or data.vectors is None:
         return recipe.architecture.stack_limit["cuda"]

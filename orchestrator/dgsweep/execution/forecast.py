@@ -9,9 +9,9 @@ from typing import NamedTuple
 from dgsweep.planning.stacks import Stack
 from dgsweep.planning.stages import Recipe, Stage
 
-# Work that took this long says more of its own pace than of imports and first calls.
-_TELLING_SECONDS = 20
-# With more epochs than this many times its patience, a stage may stop at any part of them.
+# In work that takes this long, imports and first calls no longer distort the pace.
+_RELIABLE_SECONDS = 20
+# With more epochs than this many times its patience, early stopping makes a stage's length unknown.
 _EPOCHS_PER_PATIENCE = 4
 
 
@@ -38,7 +38,7 @@ class _Tally:
 
 @dataclass
 class _UnderWay:
-    """The fraction of a stack's steps and the seconds, when first and last heard of."""
+    """A running stack's first and last reports: the share of its steps done, and the seconds."""
 
     stack: Stack
     first: tuple[float, float]
@@ -54,16 +54,16 @@ class Forecast:
         for tally in self._tallies.values():
             tally.costs_left.clear()
         for stage in stages:
-            tally = self._tallies.setdefault(_kind(stage), _Tally())
+            tally = self._tallies.setdefault(_kind(stage.recipe), _Tally())
             tally.costs_left[stage.cost] += 1
             tally.highest_cost = max(tally.highest_cost, stage.cost)
 
     def drop(self, stages: Iterable[Stage]) -> None:
         for stage in stages:
-            self._tallies[_kind(stage)].costs_left[stage.cost] -= 1
+            self._tallies[_kind(stage.recipe)].costs_left[stage.cost] -= 1
 
     def begin(self, stack: Stack, at_once: int) -> None:
-        self._tallies[_kind(stack.stages[0])].at_once = at_once
+        self._tallies[_kind(stack.stages[0].recipe)].at_once = at_once
 
     def advance(self, stack: Stack, fraction: float, seconds: float) -> None:
         now, known = (fraction, seconds), self._under_way.get(stack.keys[0])
@@ -72,12 +72,12 @@ class Forecast:
         self._under_way[stack.keys[0]] = _UnderWay(stack, first, now)
 
     def end(self, stack: Stack, seconds: float | None) -> None:
-        """`seconds` is how long it took, if all of it trained."""
+        """Notes that a stack has ended. `seconds` is its time, or None unless all of it trained."""
         self._under_way.pop(stack.keys[0], None)
-        tally = self._tallies[_kind(stack.stages[0])]
+        tally = self._tallies[_kind(stack.stages[0].recipe)]
         if seconds is None:
             return
-        if seconds < _TELLING_SECONDS and tally.warm_ups < (tally.at_once or 1):
+        if seconds < _RELIABLE_SECONDS and tally.warm_ups < (tally.at_once or 1):
             tally.warm_ups += 1
         else:
             tally.cost, tally.seconds = tally.cost + _cost(stack), tally.seconds + seconds
@@ -86,7 +86,7 @@ class Forecast:
         paces = {kind: pace for kind in self._tallies if (pace := self._pace(kind)) is not None}
         begun: dict[_Kind, float] = dict.fromkeys(self._tallies, 0)
         for each in self._under_way.values():
-            begun[_kind(each.stack.stages[0])] += each.last[0] * _cost(each.stack)
+            begun[_kind(each.stack.stages[0].recipe)] += each.last[0] * _cost(each.stack)
         stages = sum(tally.costs_left.total() for tally in self._tallies.values())
         seconds = 0.0
         for kind, tally in self._tallies.items():
@@ -99,19 +99,23 @@ class Forecast:
         return seconds
 
     def _pace(self, kind: _Kind) -> float | None:
-        """Seconds for a unit of cost: of stacks that are done, or else of steps under way."""
+        """Returns the seconds per unit of cost, from finished stacks or else from running ones."""
         cost, seconds = self._tallies[kind].cost, self._tallies[kind].seconds
         if cost:
             return seconds / cost
         for each in self._under_way.values():
             stage, span = each.stack.stages[0], each.last[1] - each.first[1]
-            if _kind(stage) == kind and span >= _TELLING_SECONDS and _has_known_length(stage):
+            if (
+                _kind(stage.recipe) == kind
+                and span >= _RELIABLE_SECONDS
+                and _has_known_length(stage)
+            ):
                 cost += (each.last[0] - each.first[0]) * _cost(each.stack)
                 seconds += span
         return seconds / cost if cost else None
 
     def _borrowed_pace(self, kind: _Kind, paces: dict[_Kind, float]) -> float | None:
-        """A kind that is not yet timed takes a costlier one's, so that it errs in a small part."""
+        """Returns a costlier kind's pace for one not yet timed, so any error is a small share."""
         tally = self._tallies[kind]
         lenders = (
             pace
@@ -121,12 +125,8 @@ class Forecast:
         return None if kind.is_prompted else min(lenders, default=None)
 
 
-def _kind(stage: Stage) -> _Kind:
-    return _kind_of(stage.recipe)
-
-
 @lru_cache(maxsize=4096)
-def _kind_of(recipe: Recipe) -> _Kind:
+def _kind(recipe: Recipe) -> _Kind:
     method = recipe.method
     # A method with a network of its own may do other work in each of its phases.
     network = f"{recipe.architecture.name} {recipe.model}"

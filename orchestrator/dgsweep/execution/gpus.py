@@ -33,18 +33,18 @@ def check_gpu(device: str = "cuda") -> None:
 
 
 def is_broken() -> bool:
-    """After an error such as an illegal access, every CUDA call of the process fails."""
+    """Whether every CUDA call now fails, as it does after an illegal memory access."""
     return bool(_fault("cuda"))
 
 
 def memory_of(share: float) -> float:
-    """The bytes of tensors that this share of the card has room for."""
+    """Returns the bytes of tensors that this share of the card has room for."""
     return max(0, share * torch.cuda.get_device_properties().total_memory - _CONTEXT_BYTES)
 
 
 @contextmanager
 def held_to(share: float) -> Iterator[None]:
-    """Ray only counts shares. Here a stack that outgrows its own fails, and not its neighbours."""
+    """Limits the process to its share of the GPU's memory, which Ray only counts."""
     if not share:
         yield
         return
@@ -62,7 +62,7 @@ def held_to(share: float) -> Iterator[None]:
 
 
 def _fault(device: str) -> str:
-    """Runs a kernel, as a card may be listed that the build has no code for."""
+    """Runs a kernel and returns the error, if any. The build may have no code for a listed card."""
     try:
         torch.ones(1, device=device).add_(1).item()
     except torch.OutOfMemoryError:

@@ -21,7 +21,7 @@ from dgsweep_trainers.devices.runtime import Runtime, tune_process
 
 
 def this_machine(resources: Resources) -> Machine:
-    """Raises if a GPU was asked for, or would be taken, and torch cannot use it."""
+    """Describes this machine. Raises if the run would take a GPU that torch cannot use."""
     on_gpu = torch.cuda.device_count() if resources.gpus is None else resources.gpus
     if on_gpu:
         gpus.check_gpu()

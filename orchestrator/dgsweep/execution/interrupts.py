@@ -3,15 +3,16 @@
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @contextmanager
 def interrupting(numbers: Iterable[int], received: list[int]) -> Iterator[None]:
-    """The signals raise KeyboardInterrupt, and are noted in `received`.
+    """Makes the signals raise KeyboardInterrupt, and notes them in `received`.
 
     A subclass could not carry the signal, as Ray's waits replace it with a plain one.
     """
@@ -22,7 +23,7 @@ def interrupting(numbers: Iterable[int], received: list[int]) -> Iterator[None]:
         if not _is_unwinding():
             raise KeyboardInterrupt
 
-    with _handling(numbers, interrupt):
+    with handling(numbers, interrupt):
         yield
 
 
@@ -31,7 +32,7 @@ def uninterrupted() -> Iterator[None]:
     """Holds the signals back until a short step is over, which would leave a mess if cut off."""
     held: list[int] = []
     try:
-        with _handling(STOP_SIGNALS, lambda number, _: held.append(number)):
+        with handling(STOP_SIGNALS, lambda number, _: held.append(number)):
             yield
     finally:
         if held:
@@ -39,7 +40,8 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def _handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+def handling(numbers: Iterable[int], handler: Any) -> Iterator[None]:
+    """Gives these signals a handler, or signal.SIG_IGN, for the block."""
     with ExitStack() as undo:
         if threading.current_thread() is threading.main_thread():
             for number in numbers:

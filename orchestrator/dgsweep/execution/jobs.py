@@ -1,4 +1,4 @@
-"""From stages to the trainers' job, and from its errors to a cause."""
+"""Turns stages into the trainers' job, and the trainers' errors into a cause."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ from dgsweep_trainers.job import Job, Member, ParentStage
 def runtime_for(
     stage: Stage, demand: Demand, process_group: ProcessGroup = SINGLE_PROCESS
 ) -> Runtime:
-    """Whatever the stage's weights leave of the worker's memory is for its activations."""
+    """Chooses the device and precision, and gives activations the memory that weights leave."""
     device = torch.device("cuda" if demand.gpus else "cpu")
     footprint = Footprint.of(stage.recipe, len(stage.domains), process_group.size, device.type)
     memory = gpus.memory_of(demand.gpus) if demand.gpus else demand.memory - WORKER_BYTES

@@ -25,7 +25,7 @@ _CONTROL_GROUPS = {
 
 
 def allotted_cpus() -> int:
-    """On a shared machine, the cores that this process was given."""
+    """Counts the cores that this process may use, which on a shared machine are not all."""
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
     granted = os.environ.get("SLURM_CPUS_ON_NODE", "")
@@ -33,19 +33,19 @@ def allotted_cpus() -> int:
 
 
 def allotted_threads() -> int:
-    """For a process that has those cores to itself."""
+    """Counts the threads for a process that has its allotted cores to itself."""
     return within_limit(allotted_cpus())
 
 
 def available_memory() -> int:
-    """What this process and its children may still take, within any container's or job's limit."""
+    """Returns the bytes that this process and its children may still take, within any limit."""
     whole = psutil.virtual_memory()
     # What is in use swings, and a desktop compresses or swaps out idle programs when it must.
     return min([max(whole.available, whole.total // 2), *_room_in_control_groups(Path("/"))])
 
 
 def _room_in_control_groups(root: Path) -> Iterator[int]:
-    """A limit may be on any group above this process's own."""
+    """Yields the room under each memory limit of this process's control group and those above."""
     listing = root / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else []:
         _, controllers, name = line.split(":", 2)
@@ -62,16 +62,16 @@ def _room_in_control_groups(root: Path) -> Iterator[int]:
 
 
 def cluster_machines(joined: bool) -> list[Machine]:
-    """Counting what the autoscaler may add makes stacks wait for it, which is its signal."""
+    """Lists the machines, with any that an autoscaler may add: stacks that wait make it do so."""
     import ray
 
     live = [_machine(node["Resources"]) for node in ray.nodes() if node["Alive"]]
     scalable = _scalable_machines(Path.home() / BOOTSTRAP_CONFIG) if joined else []
-    return _as_found(scalable, live) or live
+    return _with_measured_memory(scalable, live) or live
 
 
-def _as_found(declared: list[Machine], live: list[Machine]) -> list[Machine]:
-    """A kind of machine has the memory that its running ones have, whatever the file says."""
+def _with_measured_memory(declared: list[Machine], live: list[Machine]) -> list[Machine]:
+    """Gives each declared kind of machine the memory that its running nodes report."""
     found: dict[Machine, float] = {}
     for node in live:
         alike = [kind for kind in set(declared) if (kind.cpus, kind.gpus) == (node.cpus, node.gpus)]
@@ -84,7 +84,7 @@ def _as_found(declared: list[Machine], live: list[Machine]) -> list[Machine]:
 
 @cache
 def _scalable_machines(config_file: Path) -> list[Machine]:
-    """From the file that Ray's cluster launcher leaves on a head, with resources filled in."""
+    """Reads the machines from the config that Ray's cluster launcher leaves on a head."""
     config = (yaml.safe_load(config_file.read_bytes()) if config_file.is_file() else None) or {}
     heads, workers = [], []
     for name, kind in config.get("available_node_types", {}).items():
@@ -92,7 +92,8 @@ def _scalable_machines(config_file: Path) -> list[Machine]:
         if "CPU" not in kind.get("resources", {}):
             return []
         machine = _machine({"memory": math.inf} | kind["resources"])
-        heads += [machine] * (name == config.get("head_node_type"))
+        if name == config.get("head_node_type"):
+            heads.append(machine)
         workers += [machine] * kind.get("max_workers", 0)
     workers.sort(key=lambda machine: (machine.gpus, machine.cpus), reverse=True)
     return heads + workers[: config.get("max_workers")] if workers else []

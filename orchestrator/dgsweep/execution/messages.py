@@ -7,19 +7,21 @@ from dgsweep.planning.stacks import Stack
 
 
 @dataclass(frozen=True, eq=False)
-class Order:
+class StackTask:
+    """One stack to train, with what the driver has reserved for it."""
+
     stack: Stack
     demand: Demand
     checkpoint_seconds: float
 
-    def __deepcopy__(self, memo: object) -> "Order":
+    def __deepcopy__(self, memo: object) -> "StackTask":
         # Tune copies a trial's configuration many times over.
         return self
 
 
 @dataclass(frozen=True)
 class StackReport:
-    """A stage that is neither done nor failed was not tried: its parent's weights had gone."""
+    """How a stack ended. A stage that is neither done nor failed lacked its parent's weights."""
 
     done: tuple[str, ...] = ()
     # The cause, by stage key.
@@ -38,7 +40,7 @@ class StackReport:
         return bool(self.storage_error or self.refusal or self.gpu_fault)
 
     def then(self, later: "StackReport") -> "StackReport":
-        """Of two parts of one stack, of which the first was not cut short."""
+        """Merges the reports of two parts of a stack. This one must not have been cut short."""
         return replace(
             later,
             done=self.done + later.done,

@@ -31,19 +31,18 @@ class Progress:
             rich.progress.TextColumn("· elapsed"),
             rich.progress.TimeElapsedColumn(),
             console=console,
+            disable=not console.is_interactive,
             transient=True,
             refresh_per_second=4,
         )
         self._task = self._bar.add_task("starting", total=None)
 
     def __enter__(self) -> Self:
-        if self._console.is_interactive:
-            self._bar.start()
+        self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._console.is_interactive:
-            self._bar.stop()
+        self._bar.stop()
 
     def note(self, text: str) -> None:
         self._console.print(printable(text), markup=False, highlight=False, soft_wrap=True)
@@ -55,7 +54,7 @@ class Progress:
         self._show()
 
     def begin(self, stack: Stack, at_once: int) -> None:
-        """The machines have room for `at_once` stacks like this."""
+        """Notes that a stack has started, and that `at_once` stacks like it can run together."""
         self._forecast.begin(stack, at_once)
 
     def advance(self, stack: Stack, fraction: float, seconds: float) -> None:

@@ -16,7 +16,7 @@ from dgsweep.planning.stacks import Stack, awaited_parents, form_stacks, stages_
 from dgsweep.store.store import Store
 
 # A stage fails when this many workers have died under it. Losing a whole machine or a parent's
-# weights, as on spot instances or with two drivers, counts a fraction as much.
+# weights, as on spot instances or with two drivers, counts for much less.
 MAX_STRIKES = 4
 _BLAMELESS = 0.125
 _SECONDS_BETWEEN_DISCARDS = 5
@@ -26,8 +26,8 @@ class Schedule:
     """Releases stacks when their parents are done.
 
     The longest go first, so that none is left to run alone at the end. Among equals the deepest
-    goes first, so that weights are soon spare. Each round ends by checking the store against a new
-    plan, which finds waiting trials and damaged files.
+    goes first, so that weights can soon be deleted. Each round ends by checking the store against
+    a new plan, which finds waiting trials and damaged files.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Schedule:
         return not self._ready and not self._running
 
     def peek(self) -> Stack | None:
-        """The next stack, or None if there is none just now."""
+        """Returns the next stack without taking it, or None if none is ready."""
         return self._ready[0][-1] if self._ready else None
 
     def take(self) -> Stack | None:
@@ -87,7 +87,7 @@ class Schedule:
             self._discard_spare()
 
     def lose(self, stack: Stack, reason: str | None) -> None:
-        """The stack's worker died or, without a reason, Ray lost its whole slot."""
+        """Retries or fails a stack whose worker died. `reason` is None if Ray lost the slot."""
         self._progress.lose(stack)
         if not stack.retrains and len(self._store.finished(stack.keys)) == len(stack.stages):
             self.finish(stack, StackReport(done=tuple(stack.keys)))
@@ -101,12 +101,12 @@ class Schedule:
             self.put_back(stack)
 
     def put_back(self, stack: Stack) -> None:
-        """The stack was taken, and is still to train."""
+        """Returns a stack that was taken, but not trained, to the queue."""
         self._running -= 1
         self._release(stack)
 
     def _isolate(self, stack: Stack, report: StackReport) -> None:
-        """The stack broke its process. Halves in new ones find the member at fault, if any is."""
+        """Retries a stack that broke its GPU in halves, to find any stage that is at fault."""
         self._progress.lose(stack)
         if len(stack.stages) > 1:
             self._running -= 1
@@ -175,7 +175,7 @@ class Schedule:
         heapq.heappush(self._ready, (-first.cost, -first.depth, next(self._sequence), stack))
 
     def _strike(self, stack: Stack, weight: float) -> list[str]:
-        """Returns the stages that are out of chances."""
+        """Counts a failure against the stack's stages, and returns those that have too many."""
         for key in stack.keys:
             self._strikes[key] += weight
         return [key for key in stack.keys if self._strikes[key] >= MAX_STRIKES]

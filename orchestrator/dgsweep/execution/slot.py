@@ -19,7 +19,7 @@ from ray.train import RunConfig, ScalingConfig
 
 from dgsweep import ray_internals
 from dgsweep.execution.demand import Demand
-from dgsweep.execution.messages import Order, StackReport
+from dgsweep.execution.messages import StackReport, StackTask
 from dgsweep.execution.store_proxy import StoreAccess
 from dgsweep.execution.worker import serve
 from dgsweep.planning.stage_data import Shared
@@ -33,16 +33,16 @@ _TRAIN_ENVIRONMENT = {
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
 }
 _SHUTDOWN_SECONDS = 5
-_TOKEN_SHARE = 0.0001
+_NOMINAL_SHARE = 0.0001
 
 
 def _address_resource(node: str) -> str:
-    """Train insists that a worker reserve something. Every node has this, and no stack takes it."""
+    """Names a resource of the node that no stack takes, as a Train worker must reserve one."""
     return next(f"node:{n['NodeManagerAddress']}" for n in ray.nodes() if n["NodeID"] == node)
 
 
-class KeptTrainer:
-    """A Train run whose workers take orders over a private Unix socket."""
+class PersistentTrainer:
+    """A Train run whose workers take tasks over a private Unix socket."""
 
     def __init__(self, demand: Demand, shared: Shared, access: StoreAccess) -> None:
         os.environ.update(_TRAIN_ENVIRONMENT)
@@ -51,7 +51,7 @@ class KeptTrainer:
         self._connections: list[Connection] = []
         self.workers = demand.workers
         self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(str(Path(self._folder.name, "orders")))
+        self._listener.bind(str(Path(self._folder.name, "tasks")))
         self._listener.listen()
         node = ray.get_runtime_context().get_node_id()
         trainer = ray_internals.trainer_class()(
@@ -62,9 +62,9 @@ class KeptTrainer:
                 "folder": self._folder.name,
                 "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", "") if demand.gpus else "",
             },
-            scaling_config=ScalingConfig(
+            scaling_config=ScalingConfig(  # type: ignore[call-arg]
                 num_workers=self.workers,
-                resources_per_worker={"CPU": 0, _address_resource(node): _TOKEN_SHARE},
+                resources_per_worker={"CPU": 0, _address_resource(node): _NOMINAL_SHARE},
                 label_selector={"ray.io/node-id": node},
             ),
             run_config=RunConfig(name="slot", storage_path=self._folder.name),
@@ -72,17 +72,17 @@ class KeptTrainer:
         self._thread = threading.Thread(target=self._fit, args=(trainer,), daemon=True)
         self._thread.start()
 
-    def send(self, order: Order) -> None:
+    def send(self, task: StackTask) -> None:
         while len(self._connections) < self.workers:
             if wait([self._listener], timeout=0.5):
                 self._connections.append(Connection(self._listener.accept()[0].detach()))
             elif not self._thread.is_alive():
                 raise ConnectionError(f"Ray Train did not start: {self._error}")
         for connection in self._connections:
-            connection.send(order)
+            connection.send(task)
 
     def receive(self) -> Any:
-        """The next message: the first worker's, or another's error. Raises if any has died."""
+        """Returns the first worker's next message, or another's error. Raises if any has died."""
         return cast(Connection, wait(self._connections)[0]).recv()
 
     def close(self) -> None:
@@ -100,32 +100,34 @@ class KeptTrainer:
 
 
 class Slot(tune.Trainable):
+    """Trains one stack for each Tune trial. A step ends with each message from the workers."""
+
     def setup(self, config: dict[str, Any], **inputs: Any) -> None:
         self._inputs = inputs
-        self._trainer: KeptTrainer | None = None
+        self._trainer: PersistentTrainer | None = None
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._order: Order | None = new_config["order"]
+        self._task: StackTask | None = new_config["task"]
         return True
 
     def step(self) -> dict[str, Any]:
         try:
-            if self._order:
-                demand = self._order.demand
+            if self._task:
+                demand = self._task.demand
                 if self._trainer and self._trainer.workers != demand.workers:
                     self.cleanup()
-                self._trainer = self._trainer or KeptTrainer(demand, **self._inputs)
-                self._trainer.send(self._order)
-                self._order = None
+                self._trainer = self._trainer or PersistentTrainer(demand, **self._inputs)
+                self._trainer.send(self._task)
+                self._task = None
             assert self._trainer
             message = self._trainer.receive()
         except (EOFError, OSError) as error:
             self.cleanup()
             return {"done": True, "lost": str(error) or "its process ended"}
         if isinstance(message, StackReport):
-            # A GPU's fault lasts as long as its process, and the rest of a team may still be
-            # waiting for the worker that failed.
+            # A GPU's fault lasts as long as its process, and the rest of a process group may
+            # still be waiting for the worker that failed.
             if message.gpu_fault or (not message.done and self._trainer.workers > 1):
                 self.cleanup()
             return {"done": True, "report": message}

@@ -51,22 +51,17 @@ class _ProxiedFiles(Files):
 
 
 class StoreAccess:
-    """How a worker reaches the store. Results go straight there, and never stay on a worker."""
+    """How a worker reaches the store, so that no result stays on a worker's machine."""
 
     def __init__(self, store: Store, several_machines: bool) -> None:
         self._location, self._files = store.location, store.files
         self._home, self._proxy = ray.get_runtime_context().get_node_id(), None
         if several_machines and store.folder:
-            self._proxy = (
-                ray.remote(_Proxy)
-                .options(
-                    num_cpus=0,
-                    max_restarts=-1,
-                    max_concurrency=16,
-                    scheduling_strategy=NodeAffinitySchedulingStrategy(self._home, soft=False),
-                )
-                .remote(store.files)
+            here = NodeAffinitySchedulingStrategy(self._home, soft=False)
+            proxy = ray.remote(_Proxy).options(
+                num_cpus=0, max_restarts=-1, max_concurrency=16, scheduling_strategy=here
             )
+            self._proxy = proxy.remote(store.files)
 
     def open(self) -> Store:
         is_away = self._proxy and ray.get_runtime_context().get_node_id() != self._home

@@ -7,7 +7,7 @@ from dgsweep.ray_internals import JOB_CONFIG_VARIABLE
 
 
 def thread_limit() -> int | None:
-    """What the user has set OMP_NUM_THREADS to. It limits each process, not how many there are."""
+    """Returns the user's OMP_NUM_THREADS. It limits each process, not how many there are."""
     given = os.environ
     if job := os.environ.get(JOB_CONFIG_VARIABLE):
         # A Ray job inherits a 1 from Ray itself, so only what was submitted with it counts.
@@ -22,6 +22,6 @@ def within_limit(threads: int) -> int:
 
 
 def limit_thread_pools() -> None:
-    """Arrow, torch and the BLAS libraries read OMP_NUM_THREADS, but the tokenizers do not."""
+    """Passes the limit on to the tokenizers, which do not read OMP_NUM_THREADS themselves."""
     if limit := thread_limit():
         os.environ.setdefault("RAYON_NUM_THREADS", str(limit))

@@ -33,7 +33,7 @@ from dgsweep_trainers.state.checksums import checked_parts, from_checked_bytes, 
 from dgsweep_trainers.training.checkpoint import Checkpoints
 from dgsweep_trainers.training.stack import train_stack
 
-# Is told the fraction of the most steps that the stack may take, and the seconds so far.
+# Gets the share of the stack's greatest number of steps that is done, and the seconds so far.
 OnProgress = Callable[[float, float], None]
 _SECONDS_BETWEEN_UPDATES = 5
 
@@ -43,7 +43,7 @@ class _WeightsGone(Exception):
 
 
 class StackTrainer:
-    """In a team, every worker trains and the first alone writes."""
+    """Trains stacks. Every worker of a process group trains, and only the first writes."""
 
     def __init__(
         self,
@@ -54,17 +54,15 @@ class StackTrainer:
         process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         self._shared, self._store, self._demand = shared, store, demand
-        self._checkpoint_seconds, self._team = checkpoint_seconds, process_group
-        self._version = version("dgsweep")
+        self._checkpoint_seconds, self._group = checkpoint_seconds, process_group
 
     def train(self, stack: Stack, on_progress: OnProgress) -> StackReport:
         started = time.perf_counter()
-        parts = self._parts_that_fit(stack) if self._demand.gpus else 1
-        report = self._in_turn(stack.split(parts), on_progress)
+        report = self._in_turn(stack.split(self._parts_that_fit(stack)), on_progress)
         return replace(report, seconds=time.perf_counter() - started)
 
     def _parts_that_fit(self, stack: Stack) -> int:
-        if len(stack.stages) == 1:
+        if len(stack.stages) == 1 or not self._demand.gpus:
             return 1
         first = stack.stages[0]
         data = StageData(self._shared, first.recipe)
@@ -90,7 +88,7 @@ class StackTrainer:
         return report
 
     def _try(self, stack: Stack, on_progress: OnProgress) -> StackReport | None:
-        """None if a part of the stack might do better."""
+        """Returns None if the stack failed and a part of it might not."""
         try:
             return self._train(stack, on_progress)
         except _WeightsGone:
@@ -111,24 +109,24 @@ class StackTrainer:
         data = StageData(self._shared, stack.stages[0].recipe)
         job, checkpoints = self._job(stack, data), self._checkpoints(stack)
         requests = [self._request(stack, stage, data) for stage in stack.stages]
-        trained = train_stack(job, requests, _now_and_then(on_progress), checkpoints)
+        trained = train_stack(job, requests, _throttled(on_progress), checkpoints)
         outcomes = dict(zip(stack.stages, trained, strict=True))
         failed = {stage.key: outcome.error for stage, outcome in outcomes.items() if outcome.error}
         done = tuple(key for key in stack.keys if key not in failed)
         for stage, outcome in outcomes.items():
-            if outcome.error or self._team.rank:
+            if outcome.error or self._group.rank:
                 continue
             if outcome.weights:
                 self._store.weights.write(stage.key, to_checked_bytes(outcome.weights))
             # A lost worker or another driver may have written it since the stack was formed.
             if self._store.read_record(stage.key) is None:
                 self._write_record(stage, outcome, data, job.runtime, done)
-        if checkpoints and checkpoints.exist and not self._team.rank:
+        if checkpoints and checkpoints.exist and not self._group.rank:
             self._store.checkpoints.discard(stack.keys)
         return StackReport(done, failed)
 
     def _checkpoints(self, stack: Stack) -> Checkpoints | None:
-        """A larger stack is short, and reruns whole."""
+        """Returns None for a stack of several stages, which is short and reruns whole."""
         if len(stack.stages) > 1:
             return None
         files, [key] = self._store.checkpoints, stack.keys
@@ -138,7 +136,7 @@ class StackTrainer:
     def _job(self, stack: Stack, data: StageData) -> Job:
         parents = {stage.parent for stage in stack.stages}
         inherited = {parent: self._inheritance(parent, data) for parent in parents if parent}
-        runtime = runtime_for(stack.stages[0], self._demand, self._team)
+        runtime = runtime_for(stack.stages[0], self._demand, self._group)
         job = job_of(stack.stages, data, runtime, inherited)
         answers = stack.stages[0].recipe.answers
         return replace(job, answers=Answers(self._store.answers, answers)) if answers else job
@@ -168,11 +166,10 @@ class StackTrainer:
         outcome: Outcome,
         data: StageData,
         runtime: Runtime,
-        mates: tuple[str, ...],
+        stack_keys: tuple[str, ...],
     ) -> None:
         if outcome.features:
-            samples = {name: values.astype(np.float16) for name, values in outcome.features.items()}
-            samples = {name: np.ascontiguousarray(values) for name, values in samples.items()}
+            samples = {k: np.ascontiguousarray(v, np.float16) for k, v in outcome.features.items()}
             samples["rows"] = data.feature_rows(stage)
             self._store.features.write(
                 stage.key, with_checksum(safetensors.numpy.save(samples, BLANK))
@@ -181,7 +178,7 @@ class StackTrainer:
         attended = zip(data.attention_rows().tolist(), outcome.attention or [], strict=False)
         metadata: dict[str, Any] = {
             "parent": stage.parent.key if stage.parent else None,
-            "stack": mates,
+            "stack": stack_keys,
             "domains": stage.domains,
             "seed": stage.seed,
             "architecture": {"name": recipe.architecture.name} | recipe.architecture.model_dump(),
@@ -196,7 +193,7 @@ class StackTrainer:
                 {"row": row, "words": data.words(row), "weights": [round(w, 4) for w in weights]}
                 for row, weights in attended
             ],
-            "runtime": runtime.describe() | {"dgsweep": self._version},
+            "runtime": runtime.describe() | {"dgsweep": version("dgsweep")},
         }
         if recipe.method.scores_target_only:
             metadata["target_only"] = stage.target
@@ -209,7 +206,7 @@ class StackTrainer:
         )
 
 
-def _now_and_then(on_progress: OnProgress) -> Callable[[float], None]:
+def _throttled(on_progress: OnProgress) -> Callable[[float], None]:
     started = last = time.monotonic()
 
     def after_step(fraction: float) -> None:

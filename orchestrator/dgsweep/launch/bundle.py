@@ -60,12 +60,13 @@ class Bundle:
     def describe(self) -> str:
         size = decimal(sum(path.stat().st_size for path in self.files.values()))
         parts = ["dgsweep", "the sweep"]
-        parts += [f"{len(self.files):,} of your files ({size})"] if self.files else []
+        if self.files:
+            parts.append(f"{len(self.files):,} of your files ({size})")
         sent = (*self._worker_keys, *_FOR_THE_DRIVER)
         return ", ".join(parts + [n for n in SECRETS if n in sent and os.environ.get(n)])
 
     def pack(self, folder: Path) -> None:
-        """Lays the cargo out as the cluster's home will hold it."""
+        """Lays the bundle out in the folder as the cluster's home will hold it."""
         check_unchanged(self._digests)
         for_all = _given(self._worker_keys) | {"RAY_AUTH_TOKEN": self.token}
         for part, keys in ((SHARED, for_all), (JOB, _given(_FOR_THE_DRIVER))):
@@ -82,7 +83,7 @@ class Bundle:
                 shutil.copy2(source, folder / place)
 
     def _moved(self, sweep: Sweep) -> dict[str, Any]:
-        """The sweep's values, with the paths that its files will have."""
+        """Returns the sweep's values, with the paths that its files will have on the head."""
         values, take = copy.deepcopy(sweep.document.values), partial(self._take, sweep.document)
         if path := self._moved_data(sweep):
             given = values["data"] if isinstance(values["data"], dict) else {}
@@ -96,11 +97,8 @@ class Bundle:
                 {"model": model, "revision": revision, "commit": commit}
                 for (model, revision), commit in sweep.commits.items()
             ]
-        listed: dict[str, list[Any]] = {
-            "architectures": sweep.architectures,
-            "methods": sweep.methods,
-        }
-        for key, entries in listed.items():
+        for key in ("architectures", "methods"):
+            entries: list[Entry[Any]] = getattr(sweep, key)
             if any(_is_folder(model) for entry in entries for model in _models(entry)):
                 items = values[key] if isinstance(values[key], list) else [values[key]]
                 pairs = zip(items, entries, strict=True)
@@ -108,7 +106,7 @@ class Bundle:
         return values
 
     def _moved_data(self, sweep: Sweep) -> str | None:
-        """Only what the sweep reads is sent: a data folder may hold anything else too."""
+        """Adds only the data files that the sweep reads, and returns the data's new path."""
         suite = sweep.suite
         if isinstance(suite, OwnData):
             read = suite.files[0]
@@ -124,7 +122,7 @@ class Bundle:
     def _take(
         self, document: Document, absolute: str, part: str, chosen: list[Path] | None = None
     ) -> str:
-        """Adds the files at a path, or those `chosen` for it, and gives it from the sweep file."""
+        """Adds the files at a path, or those `chosen`. Returns the path to use on the head."""
         path = Path(os.path.normpath(absolute))
         root = next(folder for folder in path.parents if folder.is_dir())
         found = _files_in(path) if chosen is None else [Path(os.path.normpath(f)) for f in chosen]
@@ -190,10 +188,8 @@ def _copy_code(folder: Path) -> None:
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(str(files(package)), folder / package, ignore=ignore)
     (folder / "dgsweep.dist-info").mkdir()
-    project_table = (
-        f"Metadata-Version: 2.1\nName: dgsweep\nVersion: {metadata.version('dgsweep')}\n"
-    )
-    (folder / "dgsweep.dist-info" / "METADATA").write_text(project_table)
+    fields = f"Metadata-Version: 2.1\nName: dgsweep\nVersion: {metadata.version('dgsweep')}\n"
+    (folder / "dgsweep.dist-info" / "METADATA").write_text(fields)
 
 
 def _given(names: tuple[str, ...]) -> dict[str, str]:
@@ -201,6 +197,6 @@ def _given(names: tuple[str, ...]) -> dict[str, str]:
 
 
 def _write_keys(path: Path, keys: dict[str, str]) -> None:
-    """Keys travel in a file, because Ray shows a job's variables and commands in clear."""
+    """Writes the keys to a file, because Ray shows a job's variables and commands in clear."""
     path.touch(mode=0o600)
     path.write_text("".join(f"export {name}={shlex.quote(key)}\n" for name, key in keys.items()))

@@ -31,7 +31,7 @@ _OPEN_SECTIONS = {
 
 
 class LaunchSettings(Settings):
-    """Under `metadata: dgsweep:`, which Ray ignores."""
+    """The settings under `metadata: dgsweep:` in a cluster file, which Ray ignores."""
 
     max_hours: float = Field(12, gt=0, le=MAX_HOURS)
     wait_minutes: float = Field(30, gt=0)
@@ -65,7 +65,7 @@ class ClusterFile:
         return str(self.provider.get("availability_zone", "")).replace(",", " ").split()
 
     def overriding(self, **settings: Any) -> "ClusterFile":
-        """With those of the command line's settings that were given."""
+        """Returns a copy with the settings that were given on the command line."""
         given = {name: value for name, value in settings.items() if value not in (None, ())}
         if not 0 < given.get("max_hours", 1) <= MAX_HOURS:
             raise InputError(f"--max-hours must be above 0 and at most {MAX_HOURS}")
@@ -76,7 +76,7 @@ class ClusterFile:
 
 
 def read_cluster_file(source: str, to_launch: bool = True) -> ClusterFile:
-    """Unless `to_launch`, it needs only what names the cluster: a typo must not keep one up."""
+    """Reads the file. Unless `to_launch`, only its names are checked, so no typo stops `down`."""
     given = _parse(source)
     kind = given["provider"].get("type") if isinstance(given.get("provider"), dict) else None
     if not isinstance(kind, str) or kind not in _TEMPLATES:
@@ -88,7 +88,8 @@ def read_cluster_file(source: str, to_launch: bool = True) -> ClusterFile:
     template = yaml.safe_load((cluster_templates() / _TEMPLATES[kind]).read_bytes())
     config = {key: template[key] for key in ("auth_mode", *SETUP_COMMANDS, *START_COMMANDS)} | given
     if not to_launch:
-        return _for_ending(source, config)
+        _check_names(cluster := ClusterFile(source, config, LaunchSettings()))
+        return cluster
     _check_schema(source, config)
     _check_what_ray_lets_pass(source, config)
     try:
@@ -97,12 +98,6 @@ def read_cluster_file(source: str, to_launch: bool = True) -> ClusterFile:
     except SettingError as error:
         raise InputError(f"{source}: {'.'.join(map(str, error.path))}: {error}") from error
     _check_safety(cluster)
-    return cluster
-
-
-def _for_ending(source: str, config: dict[str, Any]) -> ClusterFile:
-    cluster = ClusterFile(source, config, LaunchSettings())
-    _check_names(cluster)
     return cluster
 
 

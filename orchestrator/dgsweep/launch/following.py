@@ -28,7 +28,7 @@ class Follower:
         self._shown = self._quiet_polls = 0
 
     def follow(self) -> Status:
-        """A lost connection is waited out, because the job goes on without this computer."""
+        """Returns the job's last status. It waits out a lost connection, as the job goes on."""
         connected = True
         while True:
             try:
@@ -42,7 +42,7 @@ class Follower:
             time.sleep(POLL_SECONDS)
 
     def collect(self, status: Status, job: ClusterJob) -> None:
-        """`job` is this computer's own, so that the cluster cannot choose where files land."""
+        """Fetches the results. `job` is this computer's copy, so the head cannot choose paths."""
         if status.ending:
             self._say(status.ending)
         self._provider.fetch_store(job)
@@ -83,12 +83,10 @@ class Follower:
 
 
 def _report_files(archive: bytes, job: ClusterJob) -> dict[str, bytes]:
-    """Leaves out the head's receipts, and any name that leads out of the report's folder."""
+    """Unpacks the report, less hidden files and any name that leads out of its folder."""
     report, files = zipfile.ZipFile(io.BytesIO(archive)), {}
     for name in report.namelist():
         if all(part and not part.startswith(".") for part in name.split("/")):
-            content = report.read(name)
-            files[name] = (
-                with_own_paths(content, job.origins) if name.endswith(".yaml") else content
-            )
+            data = report.read(name)
+            files[name] = with_own_paths(data, job.origins) if name.endswith(".yaml") else data
     return files

@@ -16,13 +16,12 @@ _DETACHED = "--detached"
 
 def main() -> None:
     home = Path.cwd()
-    supervisor = Supervisor(
-        ClusterJob.model_validate_json((home / JOB / JOB_FILE).read_bytes()), home
-    )
+    job = ClusterJob.model_validate_json((home / JOB / JOB_FILE).read_bytes())
+    supervisor = Supervisor(job, home)
     if _DETACHED in sys.argv:
         supervisor.run(partial(RayJob, Path(os.environ["DGSWEEP_SUPERVISES"], "ray"), home))
         return
-    # While the launch still listens, so that it hears if the head cannot write to the mailbox.
+    # The first post is made now, so that the launch hears if the mailbox cannot be written.
     supervisor.post()
     with (home / "supervisor.log").open("wb") as log:
         subprocess.Popen(

@@ -83,9 +83,8 @@ class Lab(Provider):
             (self.notes / note).unlink(missing_ok=True)
         if self._store_to:
             Path(self._store_to).mkdir(parents=True, exist_ok=True)
-        self.head().run(
-            f"umask 077; mkdir -p {self.nodes.home}; rm -rf {self.nodes.home}/{MAILBOX}"
-        )
+        home = self.nodes.home
+        self.head().run(f"umask 077; mkdir -p {home}; rm -rf {home}/{MAILBOX}")
         # Ray's launcher gets the head alone and no key, which it would copy there. Told of the
         # token, it would replace the login's ~/.ray/auth_token; the start commands turn it on.
         alone = {
@@ -105,8 +104,8 @@ class Lab(Provider):
 
     def start_workers(self, config: dict[str, Any], keys: bytes, deadline: float) -> list[str]:
         self._workers.start(config, keys, deadline)
-        patience = min(60 * self.cluster.settings.wait_minutes, deadline - time.time())
-        return list(self._workers.wait(patience))
+        seconds = min(60 * self.cluster.settings.wait_minutes, deadline - time.time())
+        return list(self._workers.wait(seconds))
 
     def job_fields(self) -> dict[str, Any]:
         return {
@@ -140,19 +139,17 @@ class Lab(Provider):
             (self.notes / _FETCHED).touch()
 
     def down(self) -> list[str]:
-        lines = (
-            self.head().run(self._stop_head(supervisor_too=True)) + self._workers.stop()
-        ).splitlines()
+        said = self.head().run(self._stop_head(supervisor_too=True)) + self._workers.stop()
         # Whatever ended the job, what it finished must not stay on the head alone.
         if (note := self.notes / JOB_FILE).exists() and not (self.notes / _FETCHED).exists():
             self.fetch_store(ClusterJob.model_validate_json(note.read_bytes()))
-        return [line.removeprefix(LEFT) for line in lines if line.startswith(LEFT)]
+        return [line.removeprefix(LEFT) for line in said.splitlines() if line.startswith(LEFT)]
 
-    def lasting(self) -> list[str]:
+    def kept_after_down(self) -> list[str]:
         return [f"~/{self.nodes.home} on the machines, with the sweep's files and results"]
 
     def _stop_head(self, supervisor_too: bool) -> str:
-        """Workers that lose their head end by themselves."""
+        """Returns the script that stops the head. Workers then end by themselves."""
         return f"{stop_script(self.nodes, self._head, supervisor_too)}; {self.nodes.forget_keys()}"
 
     @cached_property

@@ -26,7 +26,7 @@ class Workers:
         self._unreached: dict[str, str] = {}
 
     def check(self) -> None:
-        """A wrong host key is refused, and a machine that is down is left out."""
+        """Tries each worker. A wrong host key is an error, and a worker that is down is skipped."""
 
         def try_one(worker: Remote) -> None:
             try:
@@ -42,10 +42,10 @@ class Workers:
         return "\n".join([used, *(f"left out: {why}" for why in self._unreached.values())])
 
     def start(self, config: dict[str, Any], keys: bytes, deadline: float) -> None:
-        """Returns once each has its files and has begun its set-up."""
+        """Starts the workers, and returns once each has its files and has begun its set-up."""
         filters = [f"--exclude={pattern}" for pattern in config.get("rsync_exclude", ())]
         filters += [f"--filter=dir-merge,- {name}" for name in config.get("rsync_filter", ())]
-        nodes, script = self._nodes, shlex.quote(self._life(config, int(deadline)))
+        nodes, script = self._nodes, shlex.quote(self._worker_script(config, int(deadline)))
         for worker in self._reached():
             worker.run(nodes.stop())
             for to, source in config["file_mounts"].items():
@@ -59,20 +59,20 @@ class Workers:
             )
 
     def wait(self, seconds: float) -> Iterator[str]:
-        """Says which have not joined. A sweep sizes its stacks by the machines that it finds."""
+        """Waits for the workers, which size a sweep's stacks. Describes those that are missing."""
         give_up = time.monotonic() + seconds
         is_alive = f"{self._nodes.processes()} | grep -q ."
         for worker in self._reached():
-            last_words = worker.run(
+            excerpt = worker.run(
                 f"until {self._ray_runs()}; do"
                 f" if test $SECONDS -ge {int(give_up - time.monotonic())} || ! {is_alive};"
                 f" then echo; tail -n {_LINES_SHOWN} {self._log(worker)}; exit 0; fi; sleep 1; done"
             )
-            if last_words:
-                yield f"{worker.host} has not joined. From its ~/{self._log(worker)}:{last_words}"
+            if excerpt:
+                yield f"{worker.host} has not joined. From its ~/{self._log(worker)}:{excerpt}"
 
     def stop(self) -> str:
-        """Gives a line that starts with `LEFT` for whatever remains."""
+        """Stops the workers. Returns a line that starts with `LEFT` for whatever remains."""
 
         def stop_one(worker: Remote) -> str:
             try:
@@ -95,8 +95,8 @@ class Workers:
             " | sed 's|.*|/proc/&/comm|' | xargs -r grep -sx raylet | grep -q ."
         )
 
-    def _life(self, config: dict[str, Any], deadline: int) -> str:
-        """Sets the machine up, and keeps Ray running while it has a head and time is left."""
+    def _worker_script(self, config: dict[str, Any], deadline: int) -> str:
+        """Returns a script that sets a worker up, and runs Ray while it has a head and time."""
 
         def in_turn(*keys: str) -> str:
             lines = (line for key in keys for line in config.get(key, ()))

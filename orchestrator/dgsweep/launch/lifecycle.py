@@ -7,12 +7,12 @@ import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from dgsweep.errors import DgsweepError, InputError, masked
+from dgsweep.execution.interrupts import STOP_SIGNALS, handling
 from dgsweep.launch.bundle import Bundle
 from dgsweep.launch.cluster_file import ClusterFile
 from dgsweep.launch.following import Follower
@@ -39,6 +39,8 @@ def open_provider(cluster: ClusterFile) -> Provider:
 
 
 class Launch:
+    """One launch of a sweep: `check` it, `describe` it to the user, then `run` it."""
+
     def __init__(
         self,
         provider: Provider,
@@ -72,7 +74,7 @@ class Launch:
         self._checked = True
 
     def _plan(self, store: Store | None) -> None:
-        """What is shown and what is sent come from one pinned sweep."""
+        """Pins the sweep's hub models, so that what is shown and what is sent agree."""
         self._pinned = with_commits(self._sweep, store)
         with tempfile.TemporaryDirectory() as empty:
             self._summary = summarise(self._pinned, store or Store(empty))
@@ -114,14 +116,14 @@ class Launch:
         )
 
     def run(self, detach: bool) -> int:
-        """Gives the job's exit status."""
+        """Starts the cluster and, unless `detach`, follows the job. Returns its exit status."""
         # Again, because someone may have launched while the question waited for its answer.
         self._check_free()
         deadline = time.time() + 3600 * self._settings.max_hours
         leave_up, job, follower = False, None, Follower(self._provider, self._say)
         try:
             # Once the head has the job, a closed terminal is no reason to end it.
-            with _handling(signal.default_int_handler, signal.SIGHUP):
+            with handling([signal.SIGHUP], signal.default_int_handler):
                 job = self._start(deadline)
             # Only now is there a supervisor to keep the time limit.
             leave_up = self._keep or detach
@@ -137,7 +139,7 @@ class Launch:
         return status.exit_status or 0
 
     def _models(self) -> dict[str, str]:
-        """A line on each hub model, by its name."""
+        """Returns a line on each hub model, by its name."""
         latest = "its latest commit"
         return {
             name: f"{name} at {sweep.commits.get((name, revision), revision or latest)}"
@@ -156,13 +158,11 @@ class Launch:
         with tempfile.TemporaryDirectory(dir=provider.notes) as scratch:
             packed = Path(scratch)
             self._bundle.pack(packed)
-            config = provider.prepare(
-                with_bundle(provider.cluster.config, provider.nodes, packed), deadline
-            )
+            config = with_bundle(provider.cluster.config, provider.nodes, packed)
+            config = provider.prepare(config, deadline)
             self._say(f"Starting the cluster, which can take minutes. Ray's output is in {log}.")
-            launcher = launcher_environment(
-                packed, provider.launcher_ssh_options(), self._bundle.token
-            )
+            ssh_options = provider.launcher_ssh_options()
+            launcher = launcher_environment(packed, ssh_options, self._bundle.token)
             ray_up(config, launcher, packed, log, self._settings.wait_minutes, deadline, self._say)
             keys = (packed / SHARED / KEYS).read_bytes()
             for absence in provider.start_workers(config, keys, deadline):
@@ -187,14 +187,13 @@ class Launch:
 
 
 def attach(provider: Provider, to: Path | None, say: Say) -> int:
-    """Ctrl-C here leaves the job running."""
+    """Follows a job to its end, and returns its exit status. Ctrl-C leaves the job running."""
+    name = provider.cluster.name
     if (last := provider.status()) is None:
-        raise InputError(
-            f"the cluster {provider.cluster.name} has no job; `dgsweep launch` starts one"
-        )
+        raise InputError(f"the cluster {name} has no job; `dgsweep launch` starts one")
     if provider.runs_another(last.job):
         raise InputError(
-            f"the job on record is not that of the running cluster {provider.cluster.name}."
+            f"the job on record is not that of the running cluster {name}."
             " If it was launched elsewhere with another --out, name that bucket in"
             " metadata.dgsweep.bucket."
         )
@@ -214,7 +213,7 @@ def attach(provider: Provider, to: Path | None, say: Say) -> int:
 
 
 def _down_after(job: ClusterJob | None, provider: Provider, say: Say) -> None:
-    """A computer that slept may wake to find a later launch under the same name."""
+    """Ends the cluster, unless a later launch has taken its name while this computer slept."""
     with contextlib.suppress(DgsweepError):
         if job and provider.runs_another(job):
             say(f"This job's cluster has ended, and {provider.cluster.name} now runs another.")
@@ -223,7 +222,7 @@ def _down_after(job: ClusterJob | None, provider: Provider, say: Say) -> None:
 
 
 def down(provider: Provider, say: Say) -> bool:
-    """Whether everything could be removed."""
+    """Ends the cluster, and returns whether everything could be removed."""
 
     def tell(text: str) -> None:
         # The terminal may have closed, and the cluster must end all the same.
@@ -232,7 +231,7 @@ def down(provider: Provider, say: Say) -> bool:
 
     name, again = provider.cluster.name, f"`dgsweep down {shlex.quote(provider.cluster.origin)}`"
     # A second Ctrl-C must not leave instances running.
-    with _handling(signal.SIG_IGN, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    with handling(STOP_SIGNALS, signal.SIG_IGN):
         tell(f"Taking the cluster {name} down.")
         try:
             left = provider.down()
@@ -242,13 +241,13 @@ def down(provider: Provider, say: Say) -> bool:
         tell("\n  ".join([f"These are left, and {again} tries again:", *left]))
     else:
         tell(f"Nothing is left running on {provider.place()}.")
-    for kept in provider.lasting():
+    for kept in provider.kept_after_down():
         tell(f"Kept: {kept}.")
     return not left
 
 
 def _as_known_here(provider: Provider, job: ClusterJob) -> ClusterJob:
-    """A job that another computer launched names that computer's folders."""
+    """Replaces the folders of a job that another computer launched with folders of this one."""
     note = provider.notes / JOB_FILE
     if note.exists() and ClusterJob.model_validate_json(note.read_bytes()) == job:
         return job
@@ -267,15 +266,3 @@ def _say_it_is_up(provider: Provider, deadline: float, say: Say) -> None:
 def _next_steps(provider: Provider) -> str:
     file = shlex.quote(provider.cluster.origin)
     return f"`dgsweep attach {file}` follows its job, and `dgsweep down {file}` ends it."
-
-
-@contextlib.contextmanager
-def _handling(handler: Any, *signals: signal.Signals) -> Iterator[None]:
-    # A signal that is ignored, as under nohup, stays so.
-    heeded = [number for number in signals if signal.getsignal(number) is not signal.SIG_IGN]
-    before = {number: signal.signal(number, handler) for number in heeded}
-    try:
-        yield
-    finally:
-        for number, old in before.items():
-            signal.signal(number, old)

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 JOB_FILE = "job.json"
-# In the mailbox, which outlives the cluster: on S3, or on the head's own disk.
+# The head posts these to its mailbox: a folder, on S3 or on its disk, that outlives the cluster.
 STATUS, LOG, REPORT = "status.json", "job.log", "report.zip"
 
 

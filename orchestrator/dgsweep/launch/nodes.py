@@ -20,7 +20,7 @@ class Nodes:
 
     @property
     def home(self) -> str:
-        """Relative to the login's home."""
+        """The cluster's folder, relative to the login's home."""
         return f".dgsweep/{self.name}"
 
     @property
@@ -42,7 +42,7 @@ class Nodes:
         )
 
     def before_ray_starts(self) -> str:
-        """Every process of this cluster inherits RAY_TMPDIR, and is known by it later."""
+        """Returns commands that set RAY_TMPDIR, by which the cluster's processes are found."""
         return (
             # Without SPT_NOENV, a process that sets its title erases its variables from /proc.
             f"{self.activate()} SPT_NOENV=1 RAY_TMPDIR={self.scratch};"
@@ -59,12 +59,12 @@ class Nodes:
         )
 
     def processes(self, supervisor_too: bool = True) -> str:
-        """Prints the ids of this cluster's processes."""
+        """Returns a command that prints the ids of this cluster's processes."""
         marks = "RAY_TMPDIR|DGSWEEP_SUPERVISES" if supervisor_too else "RAY_TMPDIR"
         return f'grep -lszxE "({marks})={self.scratch}" /proc/[0-9]*/environ | cut -d/ -f3'
 
     def stop(self, supervisor_too: bool = True) -> str:
-        """`ray stop` would end every Ray on the machine that the login may signal."""
+        """Returns commands that end this cluster alone. `ray stop` would end the login's others."""
         return (
             "for signal in TERM 0 0 0 0 0 KILL KILL; do"
             f' found=$({self.processes(supervisor_too)}); test -n "$found" || break;'
@@ -81,11 +81,11 @@ class Nodes:
         return f"~/{shlex.quote(folder[2:])}" if folder.startswith("~/") else shlex.quote(folder)
 
     def _load_keys(self) -> str:
-        """A lab's workers hold them in a variable, and other machines in a file."""
+        """Loads the keys, which a lab's workers hold in a variable and other machines in a file."""
         return f'eval "${{DGSWEEP_KEYS:-$(cat {self.shared}/{KEYS})}}"'
 
     def _prefer_own_cuda(self) -> str:
-        """An image's CUDA toolkit on LD_LIBRARY_PATH would shadow the one that came with torch.
+        """Drops an image's CUDA toolkit from LD_LIBRARY_PATH, where it would shadow torch's own.
 
         The driver's folder stays, as does everything for a torch that brought no toolkit.
         """

@@ -16,7 +16,7 @@ _TORCH_INDEX = "https://download.pytorch.org/whl"
 
 
 def setup_variables() -> dict[str, str]:
-    """For a cluster file's set-up commands."""
+    """Returns the environment variables that a cluster file's set-up commands read."""
     variables = {
         "DGSWEEP_PYTHON": f"{sys.version_info.major}.{sys.version_info.minor}",
         "DGSWEEP_PACKAGES": " ".join(pinned_packages()),
@@ -49,10 +49,8 @@ def _gpu_build(package: str) -> str | None:
 
 def _requirements() -> list[str]:
     # An editable install's metadata is as old as the install, and the code sent is today's.
-    project = Path(str(files("dgsweep"))).parents[1] / "pyproject.toml"
-    project_table = (
-        tomllib.loads(project.read_text()).get("project", {}) if project.is_file() else {}
-    )
-    if project_table.get("name") == "dgsweep":
-        return project_table["dependencies"] + project_table["optional-dependencies"].get("llm", [])
+    file = Path(str(files("dgsweep"))).parents[1] / "pyproject.toml"
+    project = tomllib.loads(file.read_text()).get("project", {}) if file.is_file() else {}
+    if project.get("name") == "dgsweep":
+        return project["dependencies"] + project["optional-dependencies"].get("llm", [])
     return metadata.requires("dgsweep") or []

@@ -1,6 +1,5 @@
 """Fixes what hub names stand for, so that the head trains what the plan showed."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -41,7 +40,7 @@ def hub_models(sweep: Sweep) -> Iterator[Asked]:
 
 
 def pinned_address(address: str, file: Path) -> str:
-    """An hf:// address at the commit from which one of its files came."""
+    """Pins an hf:// address to the commit from which one of its files came."""
     commit = re.findall(r"/snapshots/([0-9a-f]{40})/", file.as_posix())[0]
     return re.sub(r"^(hf://(?:datasets/)?[^/@]+/[^/@]+)(@[^/]+)?", rf"\1@{commit}", address)
 
@@ -59,7 +58,7 @@ def _cached_commit(name: str, revision: str | None) -> str | None:
 
 
 def _commits_in(store: Store, sweep: str) -> dict[Asked, str]:
-    """Those of the latest results of the sweeps with this name."""
+    """Returns the commits behind the latest results of the sweeps with this name."""
     plans = store.shown_plans()
     for kept in (each for each in store.sweeps() if each.name == sweep):
         # A damaged plan has nothing to offer, and the run writes it again.
@@ -69,7 +68,7 @@ def _commits_in(store: Store, sweep: str) -> dict[Asked, str]:
     finished = store.finished(dict.fromkeys(trial.stages[0] for trial in trials))
     commits: dict[Asked, str] = {}
     for trial in trials:
-        metadata, settings = finished.get(trial.stages[0], {}), json.loads(trial.settings)
+        metadata, settings = finished.get(trial.stages[0], {}), trial.settings.values
         for part, setting in (("architecture", "architecture.revision"), ("method", "revision")):
             if (used := metadata.get(part, {})).get("revision") and "model" in used:
                 commits.setdefault((used["model"], settings.get(setting)), used["revision"])

@@ -13,7 +13,7 @@ from dgsweep.launch.ssh import Remote
 
 
 class Provider(ABC):
-    """Making one contacts nothing."""
+    """A kind of place for a cluster. Constructing one contacts nothing."""
 
     def __init__(self, cluster: ClusterFile) -> None:
         self.cluster = cluster
@@ -30,27 +30,27 @@ class Provider(ABC):
 
     @abstractmethod
     def check(self) -> str | None:
-        """Checks access and changes nothing. Gives the store, if it may hold results already."""
+        """Checks access and changes nothing. Returns the store, if it may hold results already."""
 
     @abstractmethod
     def describe(self, hours: float) -> dict[str, str]:
-        """Facts to show before asking. There are more after `check`."""
+        """Returns the facts to show before asking the user. There are more after `check`."""
 
     @abstractmethod
     def prepare(self, config: dict[str, Any], deadline: float) -> dict[str, Any]:
-        """Makes what the machines need, and gives the config for Ray's launcher."""
+        """Makes what the machines need, and returns the config for Ray's launcher."""
 
     @abstractmethod
     def launcher_ssh_options(self) -> list[str]:
-        """How Ray's launcher must connect to the head."""
+        """Returns the ssh options with which Ray's launcher must connect to the head."""
 
     def start_workers(self, config: dict[str, Any], keys: bytes, deadline: float) -> list[str]:
-        """Starts those that the head will not, once it is up, and says which did not join."""
+        """Starts the workers that the head will not. Returns a message for each that is missing."""
         return []
 
     @abstractmethod
     def job_fields(self) -> dict[str, Any]:
-        """The fields of the `ClusterJob` that depend on the site."""
+        """Returns the fields of the `ClusterJob` that depend on the provider."""
 
     @abstractmethod
     def head(self) -> Remote: ...
@@ -60,14 +60,14 @@ class Provider(ABC):
 
     @abstractmethod
     def read_mail(self, name: str) -> bytes | None:
-        """Raises `OSError` while the mailbox cannot be reached."""
+        """Reads a file of the head's mailbox. Raises OSError while that cannot be reached."""
 
     @abstractmethod
     def down(self) -> list[str]:
         """Ends the cluster, and lists what could not be removed. Raises if any of that bills."""
 
-    def lasting(self) -> list[str]:
-        """What `down` keeps on purpose."""
+    def kept_after_down(self) -> list[str]:
+        """Lists what `down` keeps on purpose."""
         return []
 
     def send_store(self, job: ClusterJob) -> None:  # noqa: B027
@@ -86,7 +86,7 @@ class Provider(ABC):
 
     @abstractmethod
     def place(self) -> str:
-        """Where `down` looks."""
+        """Names where the cluster runs, for messages."""
 
 
 def plain_name(sweep: str) -> str:

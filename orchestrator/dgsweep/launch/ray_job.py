@@ -43,7 +43,7 @@ class RayJob:
         return self._client.get_job_logs(self._id)
 
     def outcome(self) -> tuple[int, str] | None:
-        """Once the job is over: its exit status, and Ray's reason if it did not exit itself."""
+        """Returns None while the job runs, then its exit status and any reason that Ray gives."""
         info = self._client.get_job_info(self._id)
         if not info.status.is_terminal():
             return None
@@ -56,7 +56,7 @@ class RayJob:
         self._client.stop_job(self._id)
 
     def machines(self) -> Machines:
-        """Also steers the autoscaler away from what is refused."""
+        """Describes the machines, and steers the autoscaler away from types that are refused."""
         found = cluster_status(self._address)
         totals, demands = found.total_resources(), found.resource_demands
         up = [*found.active_nodes, *found.idle_nodes]

@@ -25,11 +25,11 @@ RETRY_SECONDS = 10.0
 # However short the wait, an attempt has time to hear why AWS refuses.
 LEAST_ATTEMPT_SECONDS = 120.0
 # A new role takes some seconds to reach EC2, and capacity comes and goes.
-_MAY_PASS = re.compile(
+_TRANSIENT = re.compile(
     r"Invalid IAM Instance Profile|has no associated IAM Roles"
     r"|Insufficient\w*Capacity|LimitExceeded"
 )
-_RAYS_CHATTER = re.compile(r"[\d-]+ [\d:,]+\s+V*(INFO|SUCC) |(Shared c|C)onnection to |\s*$")
+_ROUTINE_LINE = re.compile(r"[\d-]+ [\d:,]+\s+V*(INFO|SUCC) |(Shared c|C)onnection to |\s*$")
 _LINES_SHOWN = 12
 
 
@@ -79,10 +79,10 @@ def ray_up(
     while not _succeeds(environment, scratch, log, min(deadline, time.time() + attempt_seconds)):
         output = re.sub(r"\x1b\[[0-9;]*m", "", log.read_text(errors="replace"))
         if not (refusal := ray_internals.HEAD_REFUSED.search(output)):
-            raise DgsweepError(f"the head did not start. From {log}:\n{_last_words(output)}")
+            raise DgsweepError(f"the head did not start. From {log}:\n{_error_excerpt(output)}")
         reason = f"{refusal[1]}: {refusal[2]}"
         # Ray raises the last zone's refusal, and only logs those of the others.
-        if not _MAY_PASS.search(output) or time.time() + RETRY_SECONDS > give_up:
+        if not _TRANSIENT.search(output) or time.time() + RETRY_SECONDS > give_up:
             raise DgsweepError(f"AWS would not start the head: {reason}")
         if reason != last_reason:
             say(f"Waiting for AWS: {reason}")
@@ -90,11 +90,11 @@ def ray_up(
         time.sleep(RETRY_SECONDS)
 
 
-def _last_words(output: str) -> str:
-    """What the failed command printed, which comes before Ray's own traceback."""
+def _error_excerpt(output: str) -> str:
+    """Returns what the failed command printed, which comes before Ray's own traceback."""
     lines = ray_internals.SETUP_FAILED.split(output)[0].splitlines()
-    telling = [line for line in lines if not _RAYS_CHATTER.match(line)]
-    return "\n".join(f"  {line}" for line in telling[-_LINES_SHOWN:])
+    relevant = [line for line in lines if not _ROUTINE_LINE.match(line)]
+    return "\n".join(f"  {line}" for line in relevant[-_LINES_SHOWN:])
 
 
 def _succeeds(environment: dict[str, str], scratch: Path, log: Path, deadline: float) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from dgsweep.files import write_whole
 from dgsweep.ray_internals import WORKER_REFUSED
 
-REST_SECONDS = 300.0
+COOLDOWN_SECONDS = 300.0
 
 
 class Refusals:
@@ -26,22 +26,22 @@ class Refusals:
             for name, node_type in types.items()
             if name != self._config["head_node_type"] and node_type.get("max_workers") != 0
         }
-        self._resting: dict[str, float] = {}
+        self._cooling: dict[str, float] = {}
         self._reasons: dict[str, str] = {}
 
     def describe(self) -> str:
         return "; ".join(f"{name} {reason}" for name, reason in sorted(self._reasons.items()))
 
     def steer(self, counts: Mapping[str, int]) -> None:
-        """`counts` are the machines of each type that are running or starting."""
+        """Caps each refused type at its count, which is of machines running or starting."""
         now = time.monotonic()
         for name, reason in WORKER_REFUSED.findall(self._new_lines()):
-            self._resting[name], self._reasons[name] = now + REST_SECONDS, reason.rstrip(". ")
-        self._resting = {name: until for name, until in self._resting.items() if until > now}
-        if self._worker_types <= self._resting.keys():
-            self._resting = {}
+            self._cooling[name], self._reasons[name] = now + COOLDOWN_SECONDS, reason.rstrip(". ")
+        self._cooling = {name: until for name, until in self._cooling.items() if until > now}
+        if self._worker_types <= self._cooling.keys():
+            self._cooling = {}
         config = copy.deepcopy(self._config)
-        for name in self._resting.keys() & self._worker_types:
+        for name in self._cooling.keys() & self._worker_types:
             count = counts.get(name, 0)
             config["available_node_types"][name] |= {"min_workers": 0, "max_workers": count}
         if config != self._written:

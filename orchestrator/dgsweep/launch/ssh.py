@@ -35,7 +35,7 @@ class SshSettings:
     known_hosts: Path | None = None
 
     def options(self, checking: Literal["yes", "ask", "accept-new"] = "yes") -> list[str]:
-        """`checking` is what ssh does about an unknown host key. It refuses a changed one."""
+        """Returns ssh's options. `checking` is for unknown host keys; a changed one is refused."""
         settings = [f"StrictHostKeyChecking={checking}"]
         if self.known_hosts:
             settings += [
@@ -51,7 +51,7 @@ class SshSettings:
 
 @dataclass(frozen=True)
 class Remote:
-    """Paths on the other machine start from the login's home, and need no quoting."""
+    """A machine reached by ssh. Paths there start from the login's home, and need no quoting."""
 
     host: str
     settings: SshSettings
@@ -61,12 +61,12 @@ class Remote:
         return f"{self.settings.auth['ssh_user']}@{self.host}"
 
     def onward(self, host: str) -> "Remote":
-        """A machine reached through this one, which sees neither the key nor the traffic."""
+        """Returns a machine reached through this one, which sees neither key nor traffic."""
         proxy = f"{_literal(shlex.join(self._ssh()))} -W %h:%p {self.login}"
         return Remote(host, SshSettings(self.settings.auth | {"ssh_proxy_command": proxy}))
 
     def command_line(self) -> str:
-        """For a person, who is asked about a new key."""
+        """Returns the ssh command for a person to run, which asks about a new host key."""
         return shlex.join(["ssh", *self.settings.options("ask"), self.login])
 
     def run(self, script: str, login_shell: bool = False, stdin: bytes = b"") -> str:
@@ -133,5 +133,5 @@ def _as_options(*settings: str) -> list[str]:
 
 
 def _literal(text: str) -> str:
-    """ssh expands what follows a percent sign."""
+    """Escapes percent signs, which ssh would expand."""
     return text.replace("%", "%%")

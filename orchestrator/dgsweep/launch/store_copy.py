@@ -1,4 +1,4 @@
-"""Copies between a store on this computer and its twin on a lab's head."""
+"""Copies between a store on this computer and its copy on a lab's head."""
 
 import shutil
 from pathlib import Path
@@ -32,7 +32,7 @@ def send_store(store: Store, head: Remote, place: str) -> None:
 
 
 def fetch_store(store: Store, head: Remote, place: str) -> None:
-    """The head's sweep becomes the one that reports show, and the store keeps its others."""
+    """Copies the head's results here. Reports then show its sweep, and the others are kept."""
     if head.read(f"{place}/{STORE_MARKER}") is None:
         return
     store.check_writable()
@@ -54,7 +54,7 @@ def _only(*patterns: str) -> list[str]:
 
 
 def _remove_rewritten_runs(folder: Path) -> None:
-    """An offline run that the head wrote again has the same id, after a later time."""
+    """Keeps only the latest folder of each offline W&B run that the head wrote again."""
     # dgsweep's ids have 16 digits, and W&B's own have 8 characters.
     runs = sorted(folder.glob("offline-run-*-" + "[0-9a-f]" * 16))
     latest = {run.name.rpartition("-")[2]: run for run in runs}

@@ -16,9 +16,7 @@ from dgsweep.errors import DgsweepError, masked
 from dgsweep.launch.messages import LOG, REPORT, STATUS, ClusterJob, Status
 from dgsweep.launch.nodes import JOB, KEYS, SHARED
 from dgsweep.launch.ray_job import RayJob
-from dgsweep.store.backend import Files
-from dgsweep.store.local import LocalFiles
-from dgsweep.store.s3 import S3Files, S3Location
+from dgsweep.store.store import Store
 
 POLL_SECONDS = 2.0
 # Less than the grace that EC2 instances get after the time limit.
@@ -32,11 +30,8 @@ class Supervisor:
     def __init__(self, job: ClusterJob, home: Path) -> None:
         self._job, self._home = job, home
         self._store = job.store if job.store_to is None else str(home / job.store)
-        self._mailbox: Files = (
-            S3Files(S3Location.parse(job.mailbox))
-            if job.mailbox.startswith("s3://")
-            else LocalFiles(home / job.mailbox)
-        )
+        on_s3 = job.mailbox.startswith("s3://")
+        self._mailbox = Store(job.mailbox if on_s3 else home / job.mailbox).files
         self._status, self._text = Status(job=job), ""
         self._posted_text: str | None = None
         sent = _variables_in(home / SHARED / KEYS) | _variables_in(home / JOB / KEYS)
@@ -123,7 +118,7 @@ class Supervisor:
             time.sleep(POLL_SECONDS)
 
     def _post_report(self) -> None:
-        """The head makes the report, because it is much nearer to the records."""
+        """Makes the report on the head, which is much nearer to the records, and posts it."""
         with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as errors:
             folder, give_up = Path(scratch, "report"), time.monotonic() + _REPORT_SECONDS
             command = [sys.executable, "-P", "-m", "dgsweep", "report", self._store, "--to", folder]

@@ -4,6 +4,6 @@ from pathlib import Path
 
 
 def cluster_templates() -> Path:
-    """A wheel holds the folder in this package, and a checkout at its top."""
+    """Returns their folder, which a wheel has in this package and a checkout at its top."""
     here = Path(__file__).resolve().parent
     return here / "cluster" if (here / "cluster").is_dir() else here.parents[2] / "cluster"

@@ -13,7 +13,7 @@ class Bucket:
         self._account, self.name = account, name
 
     def region(self) -> str | None:
-        """None if there is no such bucket."""
+        """Returns the bucket's region, or None if there is no such bucket."""
         try:
             # Names are global, so a stranger could have taken the one that we would choose.
             found = self._account.client("s3").head_bucket(
@@ -29,7 +29,7 @@ class Bucket:
         return found.get("BucketRegion") or self._account.region
 
     def check_private(self) -> None:
-        """A bucket that exists is the user's to configure, so it is refused and not changed."""
+        """Refuses a bucket that allows public access. It is the user's, so it is not changed."""
         s3 = self._account.client("s3")
         with tolerating("NoSuchPublicAccessBlockConfiguration"):
             blocks = s3.get_public_access_block(Bucket=self.name)["PublicAccessBlockConfiguration"]

@@ -49,7 +49,7 @@ class Fleet:
             raise cluster.fault("nothing could train: the head has CPU: 0 and max_workers is 0")
 
     def given(self, key: str) -> list[Any]:
-        """What the node types give for a key that they must all have or all lack."""
+        """Returns the node types' values for a key that they must all have or all lack."""
         values = [node[key] for node in self.node_configs.values() if key in node]
         if values and len(values) < len(self.node_configs):
             raise self._cluster.fault(f"give {key} for every node type or for none")
@@ -57,11 +57,10 @@ class Fleet:
 
     def look_up(self) -> None:
         """Checks that the region has the images and instance types, and asks for prices."""
+        ec2 = self._account.client("ec2")
         for name, node in self.node_configs.items():
             try:
-                self._account.client("ec2").describe_instance_types(
-                    InstanceTypes=[node["InstanceType"]]
-                )
+                ec2.describe_instance_types(InstanceTypes=[node["InstanceType"]])
                 if node["ImageId"] not in self._images:
                     self._images[node["ImageId"]] = self._image(name, node["ImageId"])
             except ClientError as error:
@@ -99,27 +98,20 @@ class Fleet:
         minutes = math.ceil(60 * self._cluster.settings.max_hours) + GRACE_MINUTES
         for node in (entry["node_config"] for entry in config["available_node_types"].values()):
             image = self._images[node["ImageId"]]
-            node["ImageId"], node["UserData"] = (
-                image["ImageId"],
-                _TIMERS.format(minutes=minutes),
-            )
+            node["ImageId"] = image["ImageId"]
+            node["UserData"] = _TIMERS.format(minutes=minutes)
             node["MetadataOptions"] = node.get("MetadataOptions", {}) | {"HttpTokens": "required"}
             _encrypt_disks(node, image)
             if _is_spot(node):
                 # A persistent request would replace the instance after the cluster has gone.
                 spot = node["InstanceMarketOptions"].setdefault("SpotOptions", {})
-                spot |= {
-                    "SpotInstanceType": "one-time",
-                    "InstanceInterruptionBehavior": "terminate",
-                }
+                spot["SpotInstanceType"] = "one-time"
+                spot["InstanceInterruptionBehavior"] = "terminate"
             else:
                 node["InstanceInitiatedShutdownBehavior"] = "terminate"
         left = f"({int(deadline)} - $(date +%s)) / 60 + {GRACE_MINUTES}"
         for key in START_COMMANDS:
-            config[key] = [
-                f"left=$(({left})); sudo shutdown -h +$((left > 0 ? left : 0))",
-                *config[key],
-            ]
+            config[key].insert(0, f"left=$(({left})); sudo shutdown -h +$((left > 0 ? left : 0))")
         return config
 
     @property
@@ -149,20 +141,17 @@ class Fleet:
         if faults := _faults_in_request({"MinCount": 1, "MaxCount": 1} | sent):
             raise self._cluster.fault(f"the node_config of {name}: {faults}")
 
-    def _image(self, name: str, given: str) -> dict[str, Any]:
-        image_id = given
-        if given.startswith(_FROM_PARAMETER):
-            parameter = given.removeprefix(_FROM_PARAMETER)
-            image_id = self._account.client("ssm").get_parameter(Name=parameter)["Parameter"][
-                "Value"
-            ]
+    def _image(self, name: str, image_id: str) -> dict[str, Any]:
+        if image_id.startswith(_FROM_PARAMETER):
+            ssm, parameter = self._account.client("ssm"), image_id.removeprefix(_FROM_PARAMETER)
+            image_id = ssm.get_parameter(Name=parameter)["Parameter"]["Value"]
         found = self._account.client("ec2").describe_images(ImageIds=[image_id])["Images"]
         if not found:
             raise self._cluster.fault(f"{name}: {self._account.region} has no image {image_id}")
         return found[0]
 
     def _price(self, node: dict[str, Any]) -> float | None:
-        """In dollars an hour. A launch does not depend on it."""
+        """Returns dollars an hour, or None if AWS gives no price: a launch does not need one."""
         with suppress(BotoCoreError, ClientError, LookupError, ValueError):
             if _is_spot(node):
                 return spot_price(self._account, node["InstanceType"], self._cluster.zones)
@@ -194,5 +183,5 @@ def _faults_in_request(request: dict[str, Any]) -> str:
 
 @cache
 def _run_instances_shape() -> Any:
-    """From botocore's own files, with no credentials and no request."""
+    """Reads the request's shape from botocore's own files, with no credentials or request."""
     return get_session().get_service_model("ec2").operation_model("RunInstances").input_shape

@@ -33,6 +33,6 @@ class Instances:
         self.terminate([i for i in self.remaining() if _HEAD_TAG not in i["Tags"]])
 
     def terminate_from_head(self) -> None:
-        """The head goes last, with any worker that was starting when the others went."""
+        """Terminates the workers, and then the head with any worker that was still starting."""
         self.terminate_workers()
         self.terminate(self.remaining())

@@ -9,7 +9,7 @@ _PRICE_LIST_REGION = "us-east-1"
 
 
 def spot_price(account: Account, instance_type: str, zones: list[str]) -> float | None:
-    """In the dearest of the zones."""
+    """Returns the price in the most expensive of the zones."""
     history = account.client("ec2").describe_spot_price_history(
         InstanceTypes=[instance_type],
         ProductDescriptions=["Linux/UNIX"],

@@ -7,12 +7,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import ClientError
 
 from dgsweep.errors import DgsweepError, InputError
 from dgsweep.files import write_whole
 from dgsweep.launch.aws.access import Access, address_ranges, callers_address
-from dgsweep.launch.aws.account import Account, aws_errors, error_code, tolerating
+from dgsweep.launch.aws.account import Account, aws_errors, error_code
 from dgsweep.launch.aws.bucket import Bucket
 from dgsweep.launch.aws.fleet import Fleet
 from dgsweep.launch.aws.instances import Instances
@@ -22,7 +22,7 @@ from dgsweep.launch.messages import STATUS, ClusterJob
 from dgsweep.launch.nodes import BIN
 from dgsweep.launch.provider import Provider, plain_name
 from dgsweep.launch.ssh import Remote, SshSettings, write_ssh_wrapper
-from dgsweep.store.s3 import S3Location
+from dgsweep.store.s3 import S3Files, S3Location
 
 DOWN_SECONDS = 600.0
 _POLL_SECONDS = 5
@@ -38,6 +38,7 @@ class Aws(Provider):
         self._instances = Instances(self._account, cluster.name)
         self._roles = Roles(self._account, cluster.name)
         self._access = Access(self._account, cluster.name, self.notes / "key.pem")
+        self._known_hosts = self.notes / "known_hosts"
         self._store = S3Location("", "")
         self._ssh_from: list[str] = []
         self._vpc, self._bucket_is_new = "", False
@@ -48,7 +49,7 @@ class Aws(Provider):
 
     @cached_property
     def _fleet(self) -> Fleet:
-        """Not needed by `down`, which must work whatever has become of the node types."""
+        """Made on first use, because `down` must work whatever has become of the node types."""
         return Fleet(self.cluster, self._account)
 
     def choose_store(self, sweep: str, out: str | None) -> None:
@@ -95,7 +96,7 @@ class Aws(Provider):
         if self._bucket_is_new:
             Bucket(self._account, self._store.bucket).create()
         # Emptying the mailbox also proves that the bucket can be written to.
-        self._account.client("s3").put_object(Bucket=self._store.bucket, Key=self._mail_key(STATUS))
+        S3Files(self._mailbox(self._store.bucket)).write(STATUS, b"")
         write_whole(self.notes / "bucket", self._store.bucket.encode())
         # Those of a kept cluster have the last launch's code and time limit.
         self._instances.terminate_workers()
@@ -125,13 +126,13 @@ class Aws(Provider):
         return config
 
     def launcher_ssh_options(self) -> list[str]:
-        """After `prepare`, an address without a key is that of an instance just started."""
+        """Accepts a new host key: after `prepare`, only an instance just started lacks one."""
         return self._ssh_settings().options("accept-new")
 
     def job_fields(self) -> dict[str, Any]:
         return {
             "store": str(self._store),
-            "mailbox": str(self._store._replace(prefix=self._mail_key("").rstrip("/"))),
+            "mailbox": str(self._mailbox(self._store.bucket)),
             "stop_command": self.nodes.stop(supervisor_too=False),
             "region": self._account.region,
             "head_id": self._head_id(),
@@ -161,14 +162,7 @@ class Aws(Provider):
         return self._instances.head() is not None
 
     def read_mail(self, name: str) -> bytes | None:
-        try:
-            place = {"Bucket": self._last_bucket(), "Key": self._mail_key(name)}
-            with tolerating("NoSuchKey", "NoSuchBucket"):
-                return self._account.client("s3").get_object(**place)["Body"].read()
-            return None
-        # Credentials can expire during a long job, which must not end for that.
-        except (BotoCoreError, ClientError) as error:
-            raise OSError(f"cannot read the job's status: {error}") from error
+        return S3Files(self._mailbox(self._last_bucket())).read(name)
 
     @aws_errors()
     def down(self) -> list[str]:
@@ -193,18 +187,17 @@ class Aws(Provider):
                 left.append(f"{what}, which costs nothing: {error}")
         return left
 
-    def lasting(self) -> list[str]:
+    def kept_after_down(self) -> list[str]:
         note = self.notes / "bucket"
         kept = [f"the bucket {note.read_text()}, with the results"] if note.exists() else []
         # A key is deleted with its cluster, so one that remains points to a cluster that may.
         regions = sorted(key.parent.name for key in self.notes.parent.glob("*/key.pem"))
         others = (region for region in regions if region != self._account.region)
-        return kept + [
-            f"any cluster of this name in {r}; set provider.region to end it" for r in others
-        ]
+        advice = "set provider.region to end it"
+        return kept + [f"any cluster of this name in {region}; {advice}" for region in others]
 
     def _end_instances(self) -> list[str]:
-        """Lists what remains. A head that is going down may still start a worker."""
+        """Terminates the instances, and lists what remains. A dying head may start a worker."""
         remaining = self._instances.remaining()
         try:
             self._instances.terminate(remaining)
@@ -253,16 +246,12 @@ class Aws(Provider):
         return sorted({item for node in nodes for item in node.get(key, [])})
 
     def _make_head_check_workers(self, config: dict[str, Any]) -> None:
-        """It learns a worker's host key when it has just started it, and then holds to that."""
+        """Makes the head learn a worker's host key when it starts it, and refuse any other."""
         there, here = f"~/{self.nodes.home}", self.notes / "head-bin"
         known_hosts = Path(there, "known_hosts")
         write_ssh_wrapper(here, SshSettings({}, known_hosts).options("accept-new"))
         config["file_mounts"][f"{there}/{BIN}"] = str(here)
         config["head_start_ray_commands"].insert(0, f"rm -f {known_hosts}")
-
-    @property
-    def _known_hosts(self) -> Path:
-        return self.notes / "known_hosts"
 
     def _ssh_settings(self) -> SshSettings:
         return SshSettings(self._auth(), self._known_hosts)
@@ -276,11 +265,13 @@ class Aws(Provider):
         return f"dgsweep-{self._account.id}-{self._account.region}"
 
     def _last_bucket(self) -> str:
-        """That of this computer's last launch, or else the one that the cluster file implies."""
+        """Returns the bucket of this computer's last launch, or else the cluster file's."""
         if (note := self.notes / "bucket").exists():
             return note.read_text()
         named = (self.cluster.settings.bucket or "").removeprefix("s3://").partition("/")[0]
         return named or self._default_bucket()
 
-    def _mail_key(self, name: str) -> str:
-        return f".launches/{self._account.region}/{self.cluster.name}/{name}"
+    def _mailbox(self, bucket: str) -> S3Location:
+        region = self._account.region
+        folder = f".launches/{region}/{self.cluster.name}"
+        return S3Location(bucket, folder, self._store.region or region)

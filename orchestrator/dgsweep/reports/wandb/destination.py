@@ -18,7 +18,7 @@ class Destination:
 
     @classmethod
     def choose(cls, store: Store, *asked: dict[str, Any]) -> "Destination | None":
-        """The first of `asked` to name a project or entity wins. None if W&B is disabled."""
+        """Takes the project and entity that `asked` names first. Returns None if W&B is off."""
         mode = os.environ.get("WANDB_MODE", "").lower()
         if mode == "disabled":
             return None

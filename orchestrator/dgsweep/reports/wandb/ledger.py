@@ -14,10 +14,8 @@ from dgsweep.store.store import Store
 class Ledger:
     def __init__(self, store: Store, destination: Destination, afresh: bool) -> None:
         server = os.environ.get("WANDB_BASE_URL") if destination.online else "offline"
-        self._files, self._name = (
-            store.published,
-            digest(server, destination.entity, destination.project),
-        )
+        self._files = store.published
+        self._name = digest(server, destination.entity, destination.project)
         saved = None if afresh else self._files.read(self._name)
         # W&B never reuses the id of a deleted run, so ids are salted.
         self._notes: dict[str, Any] = json.loads(saved) if saved else {"salt": secrets.token_hex(8)}
@@ -31,7 +29,7 @@ class Ledger:
         self.view_versions: dict[str, str] = self._notes.setdefault("view_versions", {})
 
     def sweep(self, manifest: Manifest) -> str:
-        """A later sweep of the same name on other data is another sweep."""
+        """Returns the sweep's key in the ledger. The same name on other data gets another."""
         name, data = manifest.name, manifest.fingerprint
         first_data = self._notes.setdefault("data", {}).setdefault(name, data)
         return name if data == first_data else f"{name} {data}"

@@ -36,9 +36,9 @@ class Publisher:
         afresh: bool = False,
         sweeps: Sequence[str] = (),
     ) -> None:
-        """`sweeps` are ids or names; without any, it sends the sweep last run."""
+        """Starts the sender. `sweeps` are ids or names; without any, it sends the last one run."""
         self._to = destination
-        order = {
+        request = {
             "store": store.location,
             "to": asdict(destination),
             "afresh": afresh,
@@ -58,7 +58,7 @@ class Publisher:
         # -P keeps the user's own `wandb` folder from shadowing the package. Without a terminal,
         # wandb raises instead of asking for a key.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dgsweep.reports.wandb.sender", json.dumps(order)],
+            [sys.executable, "-P", "-m", "dgsweep.reports.wandb.sender", json.dumps(request)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -80,10 +80,10 @@ class Publisher:
         self._process.wait()
 
     def finish(self) -> str:
-        """Says what was published, or raises why not."""
+        """Sends the rest, and returns what was published. Raises PublishError if it could not."""
         assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError), self._process.stdin as order:
-            order.write("finish\n")
+        with contextlib.suppress(BrokenPipeError), self._process.stdin as pipe:
+            pipe.write("finish\n")
         silence, view = SECONDS_OF_SILENCE["online" if self._to.online else "offline"], ""
         while True:
             try:

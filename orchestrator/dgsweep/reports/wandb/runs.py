@@ -26,7 +26,7 @@ _RUNS_VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Content:
+class RunContent:
     name: str
     job_type: str
     config: dict[str, Any]
@@ -37,20 +37,20 @@ class Content:
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedRun:
     # Which run this is, and what is in it: a run is sent again only when its version changes.
     identity: str
     version: str
-    content: Callable[[], Content]
+    content: Callable[[], RunContent]
 
 
 def planned_runs(
     report: Report, sweep: str, known: Callable[[str, str], bool], final: bool
-) -> Iterator[Planned]:
-    """Until `final`, only finished cells, and no summary.
+) -> Iterator[PlannedRun]:
+    """Yields the sweep's runs. Unless `final`, these are only the finished cells, with no summary.
 
-    `sweep` tells this one from the store's others.
-    `known(identity, version)` spares reading the records of what was sent when it was finished.
+    `sweep` is the sweep's key in the ledger. `known(identity, version)` says whether that version
+    has been sent, which spares reading the records of a finished cell.
     """
     study, manifest = report.selected.study, report.manifest
     versions = []
@@ -64,44 +64,38 @@ def planned_runs(
                 if not final or set(statuses) == {"pending"}:
                     continue
         versions.append(version)
-        yield Planned(identity, version, partial(_cell, report, cell))
+        yield PlannedRun(identity, version, partial(_cell, report, cell))
         for trial in trials if manifest.wandb.runs == "trial" else ():
             if version == finished or study.status(trial) == "done":
                 content = partial(_trial, report, trial)
-                yield Planned(digest(identity, trial), f"done {_RUNS_VERSION}", content)
+                yield PlannedRun(digest(identity, trial), f"done {_RUNS_VERSION}", content)
     if final:
         version = digest(versions, len(manifest.trials), manifest.select, manifest.wandb.text)
-        yield Planned(digest(sweep), version, partial(_summary, report))
+        yield PlannedRun(digest(sweep), version, partial(_summary, report))
 
 
-def _cell(report: Report, cell: Cell) -> Content:
+def _cell(report: Report, cell: Cell) -> RunContent:
     selected = report.selected
     sample, first = selected.sample(cell), selected.study.cells[cell][0]
     # The same rows as in the report, where all the architecture's methods are compared.
     peers = [trials[0] for other, trials in selected.study.cells.items() if other[:2] == cell[:2]]
     summary: dict[str, Any] = {status: sample.gaps[status] for status in ("failed", "pending")}
     for metric in reported_metrics(report.manifest.metric):
-        score_cell, name = (
-            Evaluation(selected, peers, metric=metric).score_cell([sample]),
-            metric.column,
-        )
-        summary |= {
-            name: score_cell.mean,
-            f"{name}_sd": score_cell.spread,
-            "seeds": score_cell.count,
-        }
+        score = Evaluation(selected, peers, metric=metric).score_cell([sample])
+        name = metric.column
+        summary |= {name: score.mean, f"{name}_sd": score.spread, "seeds": score.count}
     runs = sample.each_run()
     if runs:
         summary["source_score"] = fmean(run.source_score for run in runs)
     config = _config(report, runs[0].trial if runs else first) | {"selection": selected.rule.name}
     if selected.rule.uses_target_labels:
         config["target_access"] = "oracle"
-    return Content(
+    return RunContent(
         name=" ".join(filter(None, cell)), job_type="cell", config=config, summary=summary
     )
 
 
-def _trial(report: Report, trial: Trial) -> Content:
+def _trial(report: Report, trial: Trial) -> RunContent:
     study = report.selected.study
     row = trial_row(study, trial)
     scores = (metric.column for metric in reported_metrics(study.manifest.metric))
@@ -111,7 +105,7 @@ def _trial(report: Report, trial: Trial) -> Content:
         if study.has_record(key)
         for point in study.record(key).metadata["curve"]
     ]
-    return Content(
+    return RunContent(
         name=" ".join(filter(None, (*trial.cell, f"seed {trial.seed}"))),
         job_type="trial",
         config=_config(report, trial) | {"seed": trial.seed},
@@ -120,11 +114,11 @@ def _trial(report: Report, trial: Trial) -> Content:
     )
 
 
-def _summary(report: Report) -> Content:
+def _summary(report: Report) -> RunContent:
     from dgsweep.reports.figures import charts
 
     manifest = report.manifest
-    return Content(
+    return RunContent(
         name=f"{manifest.name} summary",
         job_type="summary",
         config={"sweep": manifest.name, "data": manifest.data},

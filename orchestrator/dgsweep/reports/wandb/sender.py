@@ -19,7 +19,7 @@ from dgsweep.analysis.stored_sweep import StoredSweep
 from dgsweep.errors import InputError
 from dgsweep.reports.wandb.destination import Destination
 from dgsweep.reports.wandb.ledger import Ledger
-from dgsweep.reports.wandb.runs import SWEEP_ID, Content, planned_runs
+from dgsweep.reports.wandb.runs import SWEEP_ID, RunContent, planned_runs
 from dgsweep.store.store import Store
 from dgsweep.wording import printable
 
@@ -43,7 +43,7 @@ _RUNS_BETWEEN_SAVES = 20
 
 
 class Sender:
-    """The store's ledger says what has been sent. Run ids are fixed, so a resend is an update."""
+    """Sends the runs that the ledger lacks. Run ids are fixed, so a resend is an update."""
 
     def __init__(
         self, store: Store, destination: Destination, afresh: bool, sweeps: Sequence[str] = ()
@@ -64,7 +64,7 @@ class Sender:
             print(f"done {count}", flush=True)
 
     def _send_runs(self, sweep: str, report: Report, final: bool) -> int:
-        """Gives the number of the sweep's runs that are now up to date."""
+        """Returns the number of the sweep's runs that are now up to date."""
         ledger, current = self._ledger, set()
         members = ledger.members.setdefault(sweep, [])
         folders = {
@@ -98,7 +98,7 @@ class Sender:
         return len(current)
 
     def _retire(self, run_id: str, folders: dict[str, Path]) -> None:
-        """For a run that its sweep no longer has. Online it stays, but leaves the sweep's view."""
+        """Retires a run that its sweep no longer has. Online, it only leaves the sweep's view."""
         if self._to.online:
             with self._open(run_id) as run:
                 run.config.update({SWEEP_ID: "superseded"}, allow_val_change=True)
@@ -120,37 +120,32 @@ class Sender:
             **metadata,
         )
 
-    def _write(self, run_id: str, content: Content, group: str, sweep_id: str) -> list[str]:
-        """Gives the keys of the run's tables and figures."""
+    def _write(self, run_id: str, content: RunContent, group: str, sweep_id: str) -> list[str]:
+        """Writes one run, and returns the keys of its tables and figures."""
         import wandb
         from PIL import Image
 
         metadata = {"name": content.name, "group": group, "job_type": content.job_type}
+        config = _as_text(content.config) | {SWEEP_ID: sweep_id}
         with self._open(run_id, **_as_text(metadata)) as run:
             self._entity = self._entity or run.entity
-            run.config.update(
-                _as_text(content.config) | {SWEEP_ID: sweep_id}, allow_val_change=True
-            )
+            run.config.update(config, allow_val_change=True)
             # Fixed steps: W&B drops those that an interrupted attempt has already logged.
             for step, point in enumerate(content.history):
                 run.log(point, step=step)
             media: dict[str, Any] = {}
             for table in content.tables:
                 # W&B needs distinct column names.
-                columns = [
-                    n + " " * table.header[:at].count(n) for at, n in enumerate(table.header)
-                ]
+                header = table.header
+                columns = [name + " " * header[:at].count(name) for at, name in enumerate(header)]
                 rows = [list(map(str, row)) for row in table.rows]
-                media[f"tables/{table.key}"] = wandb.Table(
-                    columns=_as_text(columns), data=_as_text(rows)
-                )
+                media[f"tables/{table.key}"] = wandb.Table(_as_text(columns), _as_text(rows))
                 notes = " ".join([f"{table.title}.", *table.notes])
                 run.summary[f"notes/{table.key}"] = printable(notes)
             for chart in content.charts:
                 image = Image.open(io.BytesIO(chart.image("png")))
-                media[f"figures/{chart.key}"] = wandb.Image(
-                    image, caption=printable(f"{chart.title}. {chart.caption}")
-                )
+                caption = printable(f"{chart.title}. {chart.caption}")
+                media[f"figures/{chart.key}"] = wandb.Image(image, caption=caption)
                 print("drawn", flush=True)
             if media:
                 run.log(media)
@@ -181,7 +176,7 @@ class Sender:
 
 
 def _as_text(value: Any) -> Any:
-    """W&B's own tools print names and values in a terminal."""
+    """Makes every string printable, because W&B's own tools show them in a terminal."""
     if isinstance(value, dict):
         return {key: _as_text(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -189,12 +184,11 @@ def _as_text(value: Any) -> Any:
     return printable(value) if isinstance(value, str) else value
 
 
-def main(order: dict[str, Any]) -> None:
+def main(request: dict[str, Any]) -> None:
     os.nice(10)
-    sender = Sender(
-        Store(order["store"]), Destination(**order["to"]), order["afresh"], order["sweeps"]
-    )
-    while not select.select([sys.stdin], [], [], order["interval"])[0]:
+    store, destination = Store(request["store"]), Destination(**request["to"])
+    sender = Sender(store, destination, request["afresh"], request["sweeps"])
+    while not select.select([sys.stdin], [], [], request["interval"])[0]:
         try:
             sender.send(final=False)
         except InputError:

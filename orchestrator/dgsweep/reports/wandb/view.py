@@ -31,7 +31,7 @@ class View:
         return digest(_VIEW_VERSION, vars(self))
 
     def save(self, earlier_url: str | None) -> str:
-        """Gives its URL. Saved over an earlier one, it keeps the sections that users added."""
+        """Saves the view and returns its URL. Sections that users added to it are kept."""
         workspace = _saved_at(earlier_url) or workspaces.Workspace(
             entity=self.entity,
             project=self.project,
@@ -71,7 +71,7 @@ class View:
 
 
 def _saved_at(url: str | None) -> workspaces.Workspace | None:
-    """None if it has been deleted, or changed into something that the client cannot read."""
+    """Loads a view. Returns None if it is deleted, or if the client can no longer read it."""
     try:
         return workspaces.Workspace.from_url(url) if url else None
     except (ValueError, SpecVersionError):
