@@ -7,7 +7,7 @@ import torch
 
 from dgsweep_trainers.architectures.word_level.word_table import WordTable
 from dgsweep_trainers.estimator import Estimator
-from dgsweep_trainers.examples import NO_EXAMPLES, Texts
+from dgsweep_trainers.examples import NO_EXAMPLES, Examples, Texts
 from dgsweep_trainers.job import Job, Member, ParentStage
 from dgsweep_trainers.learner import MAIN_OUTPUT, Learner
 from dgsweep_trainers.state.tensors import load, state
@@ -47,14 +47,16 @@ def stock_state(model: Learner, prefix: str) -> Weights:
     }
 
 
-def restored(job: Job, values: Weights, elsewhere: str | None = None) -> TrainedModel:
-    """Builds the job's model without rows, and loads what `state_of` returned.
+def restored(
+    job: Job, values: Weights, elsewhere: str | None = None, rows: Examples = NO_EXAMPLES
+) -> TrainedModel:
+    """Builds the job's model, by default without rows, and loads what `state_of` returned.
 
     Tensors whose names start with `elsewhere` need not be among the values, because the backbone
     loads them from its own files.
     """
     job = replace(job, vectors=values[VECTORS].numpy() if VECTORS in values else None)
-    model = _untrained(job)
+    model = _untrained(job, rows=rows)
     loaded = {n: t for n, t in _tensors(model).items() if elsewhere and n.startswith(elsewhere)}
     own = {n: t for n, t in values.items() if n.split("/")[0] not in (VECTORS, _PARENT, _STAGES)}
     if _STAGES in values:
@@ -91,11 +93,13 @@ def _parent_if_needed(model: Learner) -> Weights:
     return prefixed(_PARENT, weights) | {_STAGES: torch.tensor(parent.stages)}
 
 
-def _untrained(job: Job, parent: ParentStage | None = None) -> TrainedModel:
-    """Builds the job's model for prediction, without any rows."""
+def _untrained(
+    job: Job, parent: ParentStage | None = None, rows: Examples = NO_EXAMPLES
+) -> TrainedModel:
+    """Builds the job's model for prediction, without the rows that it was trained on."""
     method = job.members[0].method
-    job = replace(job, train=NO_EXAMPLES, validation=NO_EXAMPLES, source_text=None, earlier=())
-    unlabelled = None if method.access == "none" else NO_EXAMPLES.texts
+    job = replace(job, train=rows, validation=rows, source_text=None, earlier=())
+    unlabelled = None if method.access == "none" else rows.texts
     job = replace(job, members=(Member(method, 0, parent),), unlabelled=unlabelled)
     # A plug-in may average over no rows, into a buffer that is then overwritten.
     with np.errstate(all="ignore"):

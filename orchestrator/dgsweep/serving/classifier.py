@@ -20,11 +20,18 @@ from dgsweep.datasets.tokenizers import tokenise
 from dgsweep.datasets.words import word_ids
 from dgsweep.errors import DgsweepError, InputError
 from dgsweep.planning.stage_data import texts_of
-from dgsweep.serving.folder import ENCODER, METADATA, MODEL_FORMAT, TENSORS, WORDS, ModelMetadata
+from dgsweep.serving.folder import (
+    ENCODER,
+    METADATA,
+    READABLE_FORMATS,
+    TENSORS,
+    WORDS,
+    ModelMetadata,
+)
 from dgsweep.sweeps.plugins import catalog_with
 from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.devices.runtime import Runtime, default_device
-from dgsweep_trainers.examples import PAD
+from dgsweep_trainers.examples import NO_EXAMPLES, PAD, Examples, Texts
 from dgsweep_trainers.job import Job, Member
 from dgsweep_trainers.plugin_files import plugin_of
 from dgsweep_trainers.settings import TrainSettings
@@ -73,7 +80,7 @@ class Classifier:
 
     def _load(self, trust_code: bool) -> None:
         values = json.loads((self._folder / METADATA).read_bytes())
-        if isinstance(values, dict) and values.get("format", MODEL_FORMAT) != MODEL_FORMAT:
+        if isinstance(values, dict) and values.get("format", 1) not in READABLE_FORMATS:
             raise InputError(f"{self._folder} has model format {values['format']}; upgrade dgsweep")
         metadata = ModelMetadata.model_validate(values)
         if (metadata.plugins or metadata.architecture.get("trust_remote_code")) and not trust_code:
@@ -109,8 +116,16 @@ class Classifier:
         )
         state = safetensors.torch.load((self._folder / TENSORS).read_bytes())
         elsewhere = ENCODER if isinstance(architecture, Encoder) else None
+        rows = _placeholder_rows(job) if metadata.format == 1 and plugins else NO_EXAMPLES
         with explaining_plugin_errors(job):
-            self._model = restored(job, state, elsewhere)
+            self._model = restored(job, state, elsewhere, rows)
+
+
+def _placeholder_rows(job: Job) -> Examples:
+    """Returns two texts of each domain and class, on which a plug-in of format 1 may depend."""
+    rows = np.arange(2 * len(job.domains) * job.classes)
+    texts = Texts(np.ones(1, np.int32), np.zeros_like(rows), np.ones_like(rows))
+    return Examples(texts, rows % job.classes, rows // (2 * job.classes))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from dgsweep.outputs import MODEL_MARKER
 
-MODEL_FORMAT = 1
+MODEL_FORMAT, READABLE_FORMATS = 2, (1, 2)
 METADATA, TENSORS, WORDS, CARD = MODEL_MARKER, "dgsweep.safetensors", "words.json", "README.md"
 PLUGINS = "plugins"
 # The tensors under this name are in the Hugging Face model beside the others.
