@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import dgsweep as api
+from dgsweep.errors import InputError
 from dgsweep.sweeps.plugins import catalog_with
 from dgsweep_trainers.plugin_files import Plugin
 from tests.helpers import dgsweep, predictions, sweep_file
@@ -45,8 +46,7 @@ FORMS = {
         {"mine/__init__.py": "", "mine/losses.py": "from .base import FACTOR", "mine/base.py": ""},
     ),
     "computed name": (
-        "import importlib, os, sys; sys.path.insert(0, os.path.dirname(__file__))\n"
-        "found = importlib.import_module('HELPER'.lower())",
+        "import importlib; found = importlib.import_module('HELPER'.lower())",
         "pass",
         "found.FACTOR",
         {"helper.py": ""},
@@ -81,7 +81,7 @@ FORMS = {
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "path", [place for place in sys.path if place])
     sweep_file(tmp_path, plugins=["plugin.py"], methods=["scaled"])
     before = set(sys.modules)
     yield
@@ -138,6 +138,7 @@ def test_the_files_beside_it_reach_workers_and_the_exported_model(form):
     done = subprocess.run([sys.executable, "-c", code], input=sent, capture_output=True)
     assert done.stdout.decode() == f"scaled {expected}\n", done.stderr
     assert not list(Path("model").rglob("notes.py"))
+    assert "labelled.csv --trust-code" in Path("model/README.md").read_text()
 
 
 def test_an_edit_to_a_package_elsewhere_on_the_path_is_noticed(tmp_path, monkeypatch):
@@ -161,6 +162,7 @@ def test_a_fault_in_a_file_beside_it_is_placed_there():
 
 def test_a_file_beside_it_does_not_hide_an_installed_package():
     Path("plugin.py").write_text(PLUGIN.format(imports="import torch", late="", factor="torch.pi"))
+    sys.path.insert(0, str(Path.cwd()))
     Path("torch.py").write_text("raise SystemExit")
     assert len(train()) == 1
 
@@ -181,6 +183,7 @@ def test_its_modules_keep_their_names_and_their_files():
 
 
 def test_two_plug_ins_and_their_caller_each_keep_their_own_module_of_one_name():
+    sys.path.insert(0, str(Path.cwd()))
     Path("helper.py").write_text("OWNER = 'caller'")
     modules = {}
     for name in ("first", "second"):
@@ -192,3 +195,28 @@ def test_two_plug_ins_and_their_caller_each_keep_their_own_module_of_one_name():
     assert importlib.import_module("helper").OWNER == "caller"
     assert [module.owner() for module in modules.values()] == list(modules)
     assert importlib.import_module("helper").OWNER == "caller"
+
+
+def test_a_model_that_would_lack_a_file_is_not_exported():
+    imports = "import importlib, os, sys; sys.path.insert(0, os.path.dirname(__file__))"
+    late = "importlib.import_module('HELPER'.lower())"
+    Path("plugin.py").write_text(PLUGIN.format(imports=imports, late=late, factor=1))
+    Path("helper.py").touch()
+    train()
+    del sys.modules["helper"]
+    assert "helper.py by a computed" in dgsweep("export", "out", "--to", "model", status=2).stderr
+
+
+def test_a_model_of_format_1_whose_plug_in_needs_rows_to_be_built_loads():
+    write("module", "+1")
+    train()
+    dgsweep("export", "out", "--to", "model")
+    expected = api.load("model", trust_code=True).probabilities(["a superb kettle"])
+    plugin, metadata = Path("model/plugins/0/plugin.py"), Path("model/dgsweep.json")
+    start = "    def __init__(self, job): super().__init__(job); 1 / len(job.train)\n"
+    plugin.write_text(plugin.read_text().replace("    def loss", start + "    def loss"))
+    with pytest.raises(InputError, match="without its training data"):
+        api.load("model", trust_code=True)
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"format": 1}))
+    found = api.load("model", trust_code=True).probabilities(["a superb kettle"])
+    assert found.tolist() == expected.tolist()

@@ -52,11 +52,15 @@ class PluginImporter:
     def run(self, file: str, name: str) -> ModuleType:
         """Runs the main file. Its `__executed__` lists the user's files that ran with it."""
         module = sys.modules[name] = importlib.util.module_from_spec(self._spec(name, file))
+        # Only while it loads, because a file that it imported later by name would go unnoticed.
+        # The slash tells this entry from any that the plug-in adds itself.
+        sys.path.append(entry := f"{self._folder}/")
         try:
             with self._coming_first(), _executed_by(self._folder / file) as executed:
                 _Loader(name, self._folder, file, self).exec_module(module)
         finally:
             del sys.modules[name]
+            sys.path.remove(entry)
         vars(module)["__executed__"] = executed
         return module
 

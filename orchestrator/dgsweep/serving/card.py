@@ -42,7 +42,9 @@ def model_card(
         facts["Adapted to"] = f"the text of {target}"
     front = ["---", "pipeline_tag: text-classification"]
     front += ["library_name: transformers", "---"] if is_stock else ["---"]
-    use = ["```sh", "dgsweep predict FOLDER texts.csv --to labelled.csv", "```"]
+    plugins = list(filter(None, (plugin_of(type(part)) for part in (network, trained.method))))
+    trust = " --trust-code" if plugins or getattr(network, "trust_remote_code", False) else ""
+    use = ["```sh", f"dgsweep predict FOLDER texts.csv --to labelled.csv{trust}", "```"]
     if is_stock:
         use += ["", "```python", "from transformers import pipeline", ""]
         use += ['pipeline("text-classification", "FOLDER", truncation=True)("A text")', "```"]
@@ -58,7 +60,11 @@ def model_card(
         )
     if changes:
         limits.append(escaped(f"The scores are of other settings. It has {', '.join(changes)}."))
-    plugins = filter(None, (plugin_of(type(part)) for part in (network, trained.method)))
+    if (rule := winner.evaluation.selected.rule).epochs != "none":
+        limits.append(
+            f"The scores are of epochs chosen by {rule.description}. This model's epoch was chosen"
+            " on its validation rows."
+        )
     if packages := {Path(name).name: None for plugin in plugins for name, _ in plugin.packages}:
         limits.append(escaped(f"It imports {', '.join(packages)}, which is not in this folder."))
     if not last.recipe.model:

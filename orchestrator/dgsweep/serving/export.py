@@ -1,7 +1,9 @@
 """From a store to a folder that holds the winning model."""
 
+import itertools
 import os
 import shutil
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,8 +22,11 @@ from dgsweep.serving.saving import save_model
 from dgsweep.serving.scored import check_as_scored, sweep_to_export
 from dgsweep.serving.training import Trained, train_on_all
 from dgsweep.serving.winner import Winner, choose_winner
+from dgsweep.sweeps.candidates import Candidate
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import printable
+from dgsweep_trainers.plugin_files import plugin_of
+from dgsweep_trainers.plugin_imports import is_installed
 from dgsweep_trainers.settings import OWN
 
 _TOLERANCE = 1e-3
@@ -45,7 +50,9 @@ def export_model(
     for note in _notes(winner, target, sweep, changes):
         console.print(printable(note), soft_wrap=True)
     with _writing_folder(to) as staging:
+        modules = set(sys.modules)
         trained = train_on_all(sweep, candidate, inputs, winner.order, target, console)
+        _check_code_travels(candidate, sys.modules.keys() - modules)
         is_stock = save_model(trained, staging)
         check = _check(trained, staging)
         (staging / CARD).write_text(model_card(winner, trained, is_stock, check, changes), "utf-8")
@@ -92,7 +99,8 @@ def _notes(winner: Winner, target: str | None, sweep: Sweep, changes: list[str])
     mean = evaluation.mean(arm.samples.values())
     network = "" if arm.architecture == OWN else f" on {arm.architecture}"
     notes = [
-        f"Exporting {arm.label}{network}: mean {evaluation.metric} {mean:.1f} on held-out domains."
+        f"Exporting {arm.label}{network}: mean {evaluation.metric.title} {mean:.1f} on held-out"
+        " domains."
     ]
     if target and arm.access == "none":
         notes.append(f"It does not adapt, so it reads no unlabelled text of {target}.")
@@ -101,6 +109,20 @@ def _notes(winner: Winner, target: str | None, sweep: Sweep, changes: list[str])
     if limit := getattr(sweep.suite, "max_rows", None):
         notes.append(f"It takes {limit:,} rows a domain; --set data.max_rows=null takes them all.")
     return notes
+
+
+def _check_code_travels(candidate: Candidate, imported: set[str]) -> None:
+    """Refuses a model whose training imported a file from beside its plug-in that is not in it."""
+    files = [Path(file) for n in imported if (file := getattr(sys.modules[n], "__file__", ""))]
+    parts = (candidate.architecture, candidate.method)
+    plugins = [plugin for part in parts if (plugin := plugin_of(type(part)))]
+    known = {Path(plugin.folder, name) for plugin in plugins for name in plugin.files}
+    for plugin, file in itertools.product(plugins, set(files) - known):
+        if file.is_relative_to(plugin.folder) and not is_installed(file, Path(plugin.folder)):
+            raise InputError(
+                f"{plugin.file_name} loads {file} by a computed name, so the model would lack it."
+                " Use an `import` statement, and run the sweep again."
+            )
 
 
 def _check(trained: Trained, folder: Path) -> str:
@@ -113,8 +135,8 @@ def _check(trained: Trained, folder: Path) -> str:
         found = Classifier(folder, trust_code=True).of_cleaned(texts)
     except InputError as error:
         raise InputError(
-            f"the saved model does not load, so it was not kept: {error}. Only a plug-in's Python"
-            " files go into the model's folder, and none of its data files."
+            f"the saved model was not kept, because it does not work: {str(error).rstrip('.')}."
+            " A plug-in's Python files go into the model's folder, and none of its data files."
         ) from error
     gaps = np.abs(found - expected).max(axis=1)
     if not gaps.max() < _TOLERANCE:
@@ -125,5 +147,5 @@ def _check(trained: Trained, folder: Path) -> str:
     same = int((found.argmax(axis=1) == expected.argmax(axis=1)).sum())
     return (
         f"The saved model gives the trained one's class for {same:,} of {len(found):,} validation"
-        f" rows, and its probabilities to within {gaps.max():.1g}."
+        f" rows, and its probabilities to within {max(gaps.max(), 1e-7):.1g}."
     )
