@@ -101,7 +101,7 @@ def _lead(nearest: Comparison, rival: str) -> list[str]:
 
 def _score(evaluation: Evaluation, arm: Arm, mean: float, was_selected: bool) -> str:
     count = len(arm.samples)
-    text = f"Mean {evaluation.metric} {mean:.1f} on {counted(count, 'unseen target')}"
+    text = f"Mean {evaluation.metric.title} {mean:.1f} on {counted(count, 'unseen target')}"
     if was_selected:
         text += " (selected on these targets, so a little optimistic)"
     new = evaluation.estimate(arm.samples.values(), interval_method=statistics.on_a_new_domain)

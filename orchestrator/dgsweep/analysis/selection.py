@@ -13,6 +13,7 @@ from typing import Literal
 from dgsweep.analysis.scores import VALIDATION, WHOLE, unseen
 from dgsweep.analysis.study import Study
 from dgsweep.datasets.splits import Split
+from dgsweep.errors import DgsweepError
 from dgsweep.store.manifest import Trial, TrialSettings
 from dgsweep.store.record import FINAL, Record
 
@@ -44,7 +45,7 @@ class SelectionRule(ABC):
 
     def output(self, record: Record, selection: Selection | None = None) -> str:
         """Returns the name of the record's predictions that are reported."""
-        if selection and selection.epoch and (epochs := _epochs(record)):
+        if selection and selection.epoch and (epochs := recorded_epochs(record)):
             return f"epoch-{min(selection.epoch, epochs[-1])}"
         return FINAL
 
@@ -71,6 +72,8 @@ class SelectionRule(ABC):
         scores: dict[Selection, float] = {}
         for settings, by_seed in by_settings.items():
             runs = [self.trial_scores(study, by_seed[seed]) for seed in sorted(common or by_seed)]
+            if not all(runs):
+                raise DgsweepError(f"the rule {self.name} gave {trials[0].label} no score")
             for epoch in (epoch for epoch in runs[0] if all(epoch in run for run in runs)):
                 score = fmean(run[epoch] for run in runs)
                 scores[Selection(settings, epoch)] = -math.inf if math.isnan(score) else score
@@ -97,7 +100,7 @@ class LeaveOneOut(SourceValidation):
             (record, study.scorer.rows(source, trial.sources, unseen(WHOLE, record)))
             for source, record in zip(trial.left_out, records, strict=True)
         ]
-        epochs = min((_epochs(record) for record, _ in held_out), key=len)
+        epochs = min((recorded_epochs(record) for record, _ in held_out), key=len)
         outputs: dict[int | None, str] = {epoch: f"epoch-{epoch}" for epoch in epochs}
         return {
             epoch: fmean(study.scorer.score(*each, study.metric, output) for each in held_out)
@@ -115,7 +118,7 @@ class Oracle(SelectionRule):
         return {None: study.scorer.score(record, rows, study.metric, self.output(record))}
 
     def output(self, record: Record, selection: Selection | None = None) -> str:
-        return f"epoch-{epochs[-1]}" if (epochs := _epochs(record)) else FINAL
+        return f"epoch-{epochs[-1]}" if (epochs := recorded_epochs(record)) else FINAL
 
 
 RULES = {rule.name: rule for rule in (SourceValidation(), LeaveOneOut(), Oracle())}
@@ -137,6 +140,7 @@ def rank_sources(study: Study, single_stages: dict[str, str]) -> tuple[str, ...]
     return tuple(sorted(sources, key=ease))
 
 
-def _epochs(record: Record) -> list[int]:
+def recorded_epochs(record: Record) -> list[int]:
+    """Returns the epochs that have an output `epoch-N`. Only pooled methods with steps have any."""
     names = (name for name in record.probabilities if name.startswith("epoch-"))
     return sorted(int(name.removeprefix("epoch-")) for name in names)

@@ -16,7 +16,7 @@ from dgsweep.launch.aws.account import Account, aws_errors, error_code
 from dgsweep.launch.aws.bucket import Bucket
 from dgsweep.launch.aws.fleet import Fleet
 from dgsweep.launch.aws.instances import Instances
-from dgsweep.launch.aws.roles import Roles
+from dgsweep.launch.aws.roles import InstanceRoles
 from dgsweep.launch.cluster_file import ClusterFile
 from dgsweep.launch.messages import STATUS, ClusterJob
 from dgsweep.launch.nodes import BIN
@@ -36,7 +36,7 @@ class Aws(Provider):
             raise cluster.fault("provider.region must be an AWS region, such as us-west-2")
         self._account = Account(region)
         self._instances = Instances(self._account, cluster.name)
-        self._roles = Roles(self._account, cluster.name)
+        self._roles = InstanceRoles(self._account, cluster.name)
         self._access = Access(self._account, cluster.name, self.notes / "key.pem")
         self._known_hosts = self.notes / "known_hosts"
         self._store = S3Location("", "")

@@ -19,7 +19,7 @@ _LAUNCH_PARTS = (
 )
 
 
-class Roles:
+class InstanceRoles:
     """Each role has an instance profile of the same name."""
 
     def __init__(self, account: Account, cluster: str) -> None:

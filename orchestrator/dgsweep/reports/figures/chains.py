@@ -68,7 +68,7 @@ def after_each_stage(report: Report) -> Iterator[Chart]:
             forgets = f"\nforgetting {fmean(lost.values()):.1f}" if lost else ""
             axes.set(title=arm.name + forgets, xlabel="after stage", xticks=stages)
             axes.grid()
-        grid[0].set_ylabel(f"{selected.manifest.metric} (%)")
+        grid[0].set_ylabel(f"{selected.study.metric.title} (%)")
         add_legend(figure, legend)
         caption = (
             "On validation and test rows, averaged over targets, orderings and seeds. A large dot"

@@ -51,7 +51,9 @@ def method_comparison(report: Report) -> Iterator[Chart]:
             right.annotate(f"vs {gap.other.name}", color="#566170", fontsize=8, **spot)
     names = [selected.full_name(arm) for arm in arms]
     left.set_yticks(range(len(arms)), names)
-    left.set(xlabel=f"mean {evaluation.metric} on unseen targets (%)", ylim=(-0.7, len(arms) - 0.3))
+    left.set(
+        xlabel=f"mean {evaluation.metric.title} on unseen targets (%)", ylim=(-0.7, len(arms) - 0.3)
+    )
     for axes in grid:
         axes.grid()
     caption = evaluation.describe()
@@ -96,7 +98,7 @@ def by_domain(report: Report) -> Iterator[Chart]:
             legend[arm.name] = axes.errorbar(places, [e.value for e in found], margins, **look)
         tilt: dict[str, Any] = {"rotation": 35, "ha": "right"} if len(targets) > 6 else {}
         axes.set_xticks(range(len(targets)), targets, **tilt)
-        axes.set(ylabel=f"{each.evaluation.metric} (%)", xlim=(-0.5, len(targets) - 0.5))
+        axes.set(ylabel=f"{each.evaluation.metric.title} (%)", xlim=(-0.5, len(targets) - 0.5))
         axes.grid(axis="y")
         add_legend(figure, legend)
         caption = f"{each.evaluation.describe()} The leading methods. Any bars are 95% intervals."
@@ -137,7 +139,7 @@ def against_time(report: Report) -> Iterator[Chart]:
     axes.set(
         xscale="log",
         xlabel="training time of one trial (s)",
-        ylabel=f"mean {evaluation.metric} (%)",
+        ylabel=f"mean {evaluation.metric.title} (%)",
     )
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
     axes.xaxis.set_major_formatter("{x:g}")
