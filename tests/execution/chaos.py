@@ -89,9 +89,13 @@ class FaultyS3:
             environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
             start_response("503 Slow Down" if held else status, [("Content-Length", "0")])
             return []
-        response = self._moto(environ, start_response)
-        self.writes[key] += is_record
-        return response
+
+        def counting(status, *headers):
+            # An upload that a kill cuts off is refused, and writes nothing.
+            self.writes[key] += is_record and status.startswith("200")
+            return start_response(status, *headers)
+
+        return self._moto(environ, counting)
 
 
 class Chaos:
