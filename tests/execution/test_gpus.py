@@ -15,7 +15,7 @@ from dgsweep.planning.stage_data import Shared
 from dgsweep.store.store import Store
 from dgsweep.sweeps.sweep import load_sweep
 from dgsweep_trainers.architectures.word_level import recurrence
-from dgsweep_trainers.architectures.word_level.graphs import Replayed
+from dgsweep_trainers.architectures.word_level.graphs import CudaGraphed
 from dgsweep_trainers.devices.runtime import Runtime
 from tests.execution.test_schedule import Simulation
 from tests.helpers import dgsweep, sweep_file
@@ -68,7 +68,7 @@ def train_first_stack(folder, share, **changes):
 def test_stacks_fit_their_share_are_held_to_it_and_give_it_back(tmp_path, card):
     options = {"architectures": ["te"], "vectors": "random", "seeds": 32, "methods": ["init"]}
     options["train"] = {"batch_size": 400}
-    replayed = [value for value in vars(recurrence).values() if isinstance(value, Replayed)]
+    replayed = [value for value in vars(recurrence).values() if isinstance(value, CudaGraphed)]
     replayed[0]._graph = "of an earlier stack"
     assert len(train_first_stack(tmp_path, 0.25, **options).failed) == 32
     sizes, fractions = zip(*card.events[::2], strict=True)

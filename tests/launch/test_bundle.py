@@ -64,7 +64,7 @@ def test_data_and_plug_ins_go_to_the_head():
 
 
 def test_a_data_folder_sends_only_its_data_and_a_plug_in_takes_its_imports():
-    write("mine/keys.env", "mine/runs/dgsweep-store.json", "mine/runs/rows/a.parquet")
+    write("mine/keys.env", "mine/runs/dgsweep-store.json", "mine/runs/rows/0afec2bf.parquet")
     write_output(Path("mine/predictions.csv"), b"text,label")
     save(Path("mine/reviews.csv"))
     write("mine/helpers/notes.md")
