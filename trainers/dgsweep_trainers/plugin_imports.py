@@ -35,9 +35,9 @@ def local_imports(
     while unread:
         for name in set(_imported_names(unread.pop())) - seen:
             seen.add(name)
-            places = places_of(name)
-            if name in (*sys.stdlib_module_names, *_OURS):
+            if name in sys.stdlib_module_names or name in _OURS:
                 continue
+            places = places_of(name)
             loaded = getattr(sys.modules.get(name), "__file__", None)
             if any(is_installed(Path(place), folder) for place in ([loaded] if loaded else places)):
                 continue
