@@ -70,5 +70,10 @@ def plugin_of(kind: type) -> Plugin | None:
     return getattr(sys.modules.get(kind.__module__), "__plugin__", None)
 
 
+def plugins_of(*components: object) -> list[Plugin]:
+    """Returns the distinct plug-ins that define these settings, in their order."""
+    return list(dict.fromkeys(filter(None, (plugin_of(type(each)) for each in components))))
+
+
 def unpickled(plugin: Plugin, class_name: str, values: dict[str, Any]) -> Any:
     return getattr(plugin.module(), class_name).model_construct(**values)

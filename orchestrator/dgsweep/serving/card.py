@@ -9,7 +9,7 @@ from dgsweep.analysis.table import Table, header_of
 from dgsweep.reports.markdown import escaped, markdown_table
 from dgsweep.serving.training import Trained
 from dgsweep.serving.winner import Winner
-from dgsweep_trainers.plugin_files import plugin_of
+from dgsweep_trainers.plugin_files import plugins_of
 from dgsweep_trainers.settings import OWN
 
 
@@ -42,7 +42,7 @@ def model_card(
         facts["Adapted to"] = f"the text of {target}"
     front = ["---", "pipeline_tag: text-classification"]
     front += ["library_name: transformers", "---"] if is_stock else ["---"]
-    plugins = list(filter(None, (plugin_of(type(part)) for part in (network, trained.method))))
+    plugins = plugins_of(network, trained.method)
     trust = " --trust-code" if plugins or getattr(network, "trust_remote_code", False) else ""
     use = ["```sh", f"dgsweep predict FOLDER texts.csv --to labelled.csv{trust}", "```"]
     if is_stock:

@@ -33,7 +33,7 @@ from dgsweep_trainers.architectures.settings import Encoder
 from dgsweep_trainers.devices.runtime import Runtime, default_device
 from dgsweep_trainers.examples import NO_EXAMPLES, PAD, Examples, Texts
 from dgsweep_trainers.job import Job, Member
-from dgsweep_trainers.plugin_files import plugin_of
+from dgsweep_trainers.plugin_files import plugins_of
 from dgsweep_trainers.settings import TrainSettings
 from dgsweep_trainers.trained import probabilities, restored
 
@@ -134,7 +134,7 @@ def explaining_plugin_errors(job: Job) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not any(plugin_of(type(part)) for part in (job.members[0].method, job.architecture)):
+        if not plugins_of(job.members[0].method, job.architecture):
             raise
         raise InputError(
             f"the plug-in's model failed without its training data ({error!r}). For prediction,"

@@ -25,7 +25,7 @@ from dgsweep.serving.winner import Winner, choose_winner
 from dgsweep.sweeps.candidates import Candidate
 from dgsweep.sweeps.sweep import Sweep
 from dgsweep.wording import printable
-from dgsweep_trainers.plugin_files import plugin_of
+from dgsweep_trainers.plugin_files import plugins_of
 from dgsweep_trainers.plugin_imports import is_installed
 from dgsweep_trainers.settings import OWN
 
@@ -114,8 +114,7 @@ def _notes(winner: Winner, target: str | None, sweep: Sweep, changes: list[str])
 def _check_code_travels(candidate: Candidate, imported: set[str]) -> None:
     """Refuses a model whose training imported a file from beside its plug-in that is not in it."""
     files = [Path(file) for n in imported if (file := getattr(sys.modules[n], "__file__", ""))]
-    parts = (candidate.architecture, candidate.method)
-    plugins = [plugin for part in parts if (plugin := plugin_of(type(part)))]
+    plugins = plugins_of(candidate.architecture, candidate.method)
     known = {Path(plugin.folder, name) for plugin in plugins for name in plugin.files}
     for plugin, file in itertools.product(plugins, set(files) - known):
         if file.is_relative_to(plugin.folder) and not is_installed(file, Path(plugin.folder)):

@@ -17,7 +17,7 @@ from dgsweep.serving.folder import ENCODER, METADATA, PLUGINS, TENSORS, WORDS, M
 from dgsweep.serving.training import Trained
 from dgsweep_trainers.architectures.settings import Encoder, WordLevel
 from dgsweep_trainers.learner import Learner
-from dgsweep_trainers.plugin_files import plugin_of
+from dgsweep_trainers.plugin_files import plugins_of
 from dgsweep_trainers.plugin_loader import write_sources
 from dgsweep_trainers.settings import Component
 from dgsweep_trainers.state.weights import Weights
@@ -50,8 +50,7 @@ def save_model(trained: Trained, folder: Path) -> bool:
 def _metadata(trained: Trained, folder: Path) -> ModelMetadata:
     recipe, dataset = trained.last.recipe, trained.inputs.dataset
     method = trained.method
-    found = (plugin_of(type(component)) for component in (recipe.architecture, method))
-    plugins = dict.fromkeys(filter(None, found))
+    plugins = plugins_of(recipe.architecture, method)
     names = [f"{PLUGINS}/{at}/{plugin.file_name}" for at, plugin in enumerate(plugins)]
     for main, plugin in zip(names, plugins, strict=True):
         write_sources((folder / main).parent, plugin.files)
